@@ -1,0 +1,3 @@
+from codedla.cli import main
+
+main()

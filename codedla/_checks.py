@@ -1,0 +1,59 @@
+"""Checks of arguments, shared by all layers."""
+
+import math
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def integer(name: str, value: object, least: int, most: int | None = None) -> int:
+    """Return ``value`` as an int within the bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = int(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if most is not None and number > most:
+        raise ValueError(f"{name} must be at most {most}, not {number}")
+    return number
+
+
+def amount(name: str, value: object, *, zero: bool = False) -> float:
+    """Return ``value`` as a float above zero, or from zero up if ``zero``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    if math.isnan(number) or number < 0 or (number == 0 and not zero):
+        raise ValueError(f"{name} must be {'zero or more' if zero else 'positive'}, not {number}")
+    return number
+
+
+def function(name: str, value: object) -> None:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+
+
+def floating(name: str, dtype: DTypeLike) -> np.dtype[Any]:
+    """Return the native float32, float64, complex64 or complex128 that ``dtype`` is computed in."""
+    given = np.dtype(dtype)
+    if given.kind in "biu":
+        return np.dtype(np.float64)
+    if given.char in "efdFD":
+        return np.dtype("f" if given.char == "e" else given.char)
+    raise TypeError(
+        f"{name} has dtype {given}; it must hold integers, or real or complex numbers "
+        "of at most double precision"
+    )
+
+
+def array(name: str, value: object) -> Array:
+    """Return ``value`` as a plain array, without a copy where possible."""
+    if type(value) is np.ndarray:
+        return value
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill them first")
+    return np.asarray(value)

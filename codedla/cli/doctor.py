@@ -1,0 +1,82 @@
+"""``codedla doctor``."""
+
+import platform
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import codedla
+from codedla.cli.job import Job, pool_options
+from codedla.pools import launcher
+
+if TYPE_CHECKING:
+    from codedla.pools.pool import Pool
+
+
+@click.command()
+@pool_options
+def doctor(workers: int | None, timeout: float | None, report: Path | None, quiet: bool) -> None:
+    """Describe this installation and job, and run a short self-test.
+
+    Start it as you start your jobs.
+    """
+    from codedla.pools import hosts
+
+    job = Job(workers, 60.0 if timeout is None else timeout, report, quiet)
+    user_threads = hosts.threads_set_by_user()
+
+    def work(pool: "Pool") -> None:
+        for name, value in _facts(pool, user_threads).items():
+            job.say(f"{name + ':':26}{value}")
+        job.say(f"{'self-test:':26}{_self_test(pool)}")
+
+    job.run(work)
+
+
+def _facts(pool: "Pool", user_threads: bool) -> dict[str, str]:
+    import numpy
+    import scipy
+
+    from codedla.kernels import _core
+    from codedla.pools import hosts, start
+
+    launch, root = launcher.detect(), pool._root
+    ranks = Counter([hosts.here().host, *(place.host for place in root.places.values())])
+    threads = " or ".join(map(str, sorted(set(root.threads))))
+    return {
+        "codedla": f"{codedla.__version__}, on Python {platform.python_version()}, "
+        f"NumPy {numpy.__version__}, SciPy {scipy.__version__}",
+        "launcher": launch.launcher if launch else "none, so the workers are local processes",
+        **start.describe_mpi(),
+        "workers": f"{pool.workers}{', more than their cores' * root.crowded}",
+        "ranks per host": ", ".join(f"{host}: {count}" for host, count in ranks.items()),
+        "BLAS threads": f"{hosts.blas_threads()} on the root, as the environment sets"
+        if user_threads
+        else f"{threads} for each rank, its share of the cores",
+        "kernel instruction set": f"{_core.selected()} (available: {', '.join(_core.supported())})",
+        "fault tolerance": "a dead worker counts as a straggler"
+        if launcher.fault_tolerant() or not launcher.under_mpi()
+        else "none: a dead rank ends the job (Open MPI 5 has --with-ft ulfm)",
+    }
+
+
+def _self_test(pool: "Pool") -> str:
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    A, x = random.standard_normal((64, 2048)), random.standard_normal((2048, 80))
+    checks = {"the Hadamard kernel": (codedla.ifwht(codedla.fwht(A)), A)}
+    checks["a product on every worker"] = codedla.CodedMatrix(pool, A, code="uncoded") @ x, A @ x
+    if pool.workers > 1:
+        pool._root.emulate([np.inf] + [0] * (pool.workers - 1))
+        for code in ("mds", "rs"):
+            checks[f"{code} with a silent worker"] = (
+                codedla.CodedMatrix(pool, A, code=code) @ x,
+                A @ x,
+            )
+    for name, (got, expected) in checks.items():
+        if not np.allclose(got, expected, rtol=0, atol=1e-8):
+            raise codedla.CodedlaError(f"the self-test failed: {name} is wrong")
+    return f"passed ({'; '.join(checks)})"

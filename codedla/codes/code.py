@@ -1,0 +1,220 @@
+"""What all codes share: the checked public methods, over the mathematics of a subclass."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla._errors import DecodeError
+from codedla.codes.accuracy import gain_limit
+from codedla.kernels.rows import Rows
+
+MOST_BLOCKS = 2**20
+Blocks = Mapping[int, Array]
+
+
+class Plan(NamedTuple):
+    """How to get the data blocks that did not arrive as they are."""
+
+    wanted: Array  # the data blocks that `run` writes
+    reads: Array  # the coded blocks that it reads
+    run: Callable[[Rows, Rows], None]  # run(out, rows)
+    gain: float
+
+
+_NOTHING = Plan(np.empty(0, np.int64), np.empty(0, np.int64), lambda out, rows: None, 1.0)
+
+
+class Code(ABC):
+    """A linear code from k data blocks to n coded blocks.
+
+    Attributes
+    ----------
+    n, k : int
+        The number of coded blocks, and of data blocks.
+    """
+
+    def __init__(self, n: int, k: int, *, systematic: bool = True) -> None:
+        self.n = _checks.integer("n", n, 1, MOST_BLOCKS)
+        self.k = _checks.integer("k", k, 1, self.n)
+        # The data block that each coded block is a copy of; -1 for parity.
+        self._copy_of: Array = np.full(self.n, -1)
+        if systematic:
+            self._copy_of[: self.k] = np.arange(self.k)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n}, {self.k})"
+
+    def encode(self, data: ArrayLike) -> Array:
+        """Return the coded blocks, shape (n, ...), of ``data``, shape (k, ...)."""
+        data = _checks.array("data", data)
+        if data.shape[:1] != (self.k,):
+            raise ValueError(f"data must have shape ({self.k}, ...), not {data.shape}")
+        rows = self._data_rows(data)
+        coded = np.empty((self.n, rows.shape[1]), rows.dtype)
+        copies = np.flatnonzero(self._copy_of >= 0)
+        for index in copies:
+            coded[index] = rows[self._copy_of[index]]
+        if len(copies) < self.n:  # parity always follows the copies
+            self._parity(coded[len(copies) :], rows)
+        return coded.reshape(self.n, *data.shape[1:])
+
+    def decodable(self, indices: Iterable[int], dtype: DTypeLike = np.float64) -> bool:
+        """Say whether `decode` succeeds on the blocks with these indices.
+
+        A set that float64 decodes may be too ill-conditioned for float32, so give the blocks'
+        ``dtype`` if they are of single precision.
+        """
+        plan = self._plan(self._indices(indices))
+        return plan is not None and self._accurate(plan, _checks.floating("dtype", dtype))
+
+    def decode(self, blocks: Mapping[int, ArrayLike]) -> Array:
+        """Return the data, shape (k, ...), from ``{index: block}``.
+
+        Raises
+        ------
+        DecodeError
+            If the blocks do not determine the data, or would give it with an error above about
+            1e-10 (1e-4 in single precision) of its largest entry.
+        """
+        rows, data = self._gather(blocks)
+        self._recover(data.reshape(self.k, -1), rows, self._accurate_plan(rows, data.dtype))
+        return data
+
+    @abstractmethod
+    def _parity(self, out: Rows, data: Rows) -> None:
+        """Write the coded blocks that are not copies, in order."""
+
+    @abstractmethod
+    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+        """Plan to get ``wanted`` data from k or more sorted ``known`` blocks, if possible."""
+
+    def _dtype(self, name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return _checks.floating(name, dtype)
+
+    def _data_rows(self, data: Array) -> Array:
+        rows = np.require(data, self._dtype("data", data.dtype), ["C", "A"])
+        return rows.reshape(self.k, math.prod(data.shape[1:]))
+
+    def _missing(self, known: Array) -> Array:
+        missing = np.ones(self.k + 1, bool)
+        missing[self._copy_of[known]] = False
+        return np.flatnonzero(missing[:-1])
+
+    def _plan(self, known: Array) -> Plan | None:
+        if len(known) < self.k:
+            return None
+        wanted = self._missing(known)
+        return self._solve(known, wanted) if len(wanted) else _NOTHING
+
+    def _accurate(self, plan: Plan, dtype: np.dtype[Any]) -> bool:
+        # Encoding and decoding both round sums of about k terms.
+        return plan.gain == 1 or bool(plan.gain <= gain_limit(dtype, 2 + math.sqrt(self.k) / 2))
+
+    def _accurate_plan(self, blocks: Iterable[int], dtype: np.dtype[Any]) -> Plan:
+        known = sorted_indices(blocks)
+        plan = self._plan(known)
+        if plan is None:
+            raise DecodeError(
+                f"{self} cannot be decoded from these {len(known)} blocks; it needs more"
+            )
+        if not self._accurate(plan, dtype):
+            raise DecodeError(
+                f"these {len(known)} blocks of {self} are too ill-conditioned for {dtype}: "
+                f"rounding would grow {plan.gain:.1e} times. Add a block."
+            )
+        return plan
+
+    def _copy(self, out: Rows, blocks: Blocks) -> None:
+        for index, block in blocks.items():
+            if (place := self._copy_of[index]) >= 0:
+                out[place][...] = block
+
+    def _recover(self, out: Rows, blocks: Blocks, plan: Plan) -> None:
+        """Write all k data blocks."""
+        self._copy(out, blocks)
+        plan.run([out[i] for i in plan.wanted.tolist()], [blocks[i] for i in plan.reads.tolist()])
+
+    def _estimate(self, out: Rows, blocks: Blocks) -> Array:
+        """Guess the data from too few blocks. Return the share of each one's energy left out."""
+        self._copy(out, blocks)
+        lost = np.zeros(self.k)
+        for place in self._missing(sorted_indices(blocks)):
+            out[place][...], lost[place] = 0, 1
+        return lost
+
+    def _indices(self, indices: Iterable[int]) -> Array:
+        listed = list(indices)
+        if not all(type(index) is int and 0 <= index < self.n for index in listed):
+            listed = [_checks.integer("a block's index", i, 0, self.n - 1) for i in listed]
+        known = sorted_indices(listed)
+        repeated = known[1:][known[1:] == known[:-1]]
+        if len(repeated):
+            raise ValueError(f"the index {repeated[0]} is repeated")
+        return known
+
+    def _gather(self, blocks: Mapping[int, ArrayLike]) -> tuple[dict[int, Array], Array]:
+        """Check the blocks. Return them as rows, and an empty array for the data."""
+        if not isinstance(blocks, Mapping):
+            raise TypeError(f"blocks must map indices to blocks, not be a {type(blocks).__name__}")
+        known = self._indices(blocks).tolist()
+        if not known:
+            raise DecodeError(f"{self} needs at least {self.k} blocks, but none was given")
+        arrays = [_checks.array("a block", blocks[index]) for index in known]
+        shapes = {block.shape for block in arrays}
+        if len(shapes) > 1:
+            raise ValueError(f"the blocks differ in shape: {sorted(shapes)}")
+        dtypes = {self._dtype("a block", dtype) for dtype in {block.dtype for block in arrays}}
+        dtype = np.result_type(*dtypes)
+        if dtype.kind in "fc" and len({np.finfo(d).bits for d in dtypes if d.kind in "fc"}) > 1:
+            raise TypeError("the blocks mix single and double precision")
+        rows = {i: self._block_row(block, dtype) for i, block in zip(known, arrays, strict=True)}
+        return rows, np.empty((self.k, *shapes.pop()), dtype)
+
+    def _block_row(self, block: Array, dtype: np.dtype[Any]) -> Array:
+        if block.dtype != dtype or not block.flags.aligned:
+            block = block.astype(dtype)
+        return block.ravel()
+
+
+class CorrectingCode(Code):
+    """A code that can also find wrong blocks: e of them among k + 2e."""
+
+    @abstractmethod
+    def _correct(
+        self, out: Rows | None, blocks: Blocks, errors: int, noise: float | None
+    ) -> list[int]:
+        """Write the data to ``out``, if given, and return at most ``errors`` wrong indices."""
+
+    def _decode_with_errors(
+        self, blocks: Mapping[int, ArrayLike], errors: int, noise: float | None
+    ) -> Array:
+        rows, data = self._gather(blocks)
+        self._require(len(rows), errors)
+        self._correct(data.reshape(self.k, -1), rows, errors, noise)
+        return data
+
+    def _locate(self, blocks: Mapping[int, ArrayLike], noise: float | None) -> list[int]:
+        rows, _ = self._gather(blocks)
+        self._require(len(rows), 0)
+        return self._correct(None, rows, (len(rows) - self.k) // 2, noise)
+
+    def _require(self, count: int, errors: int) -> None:
+        if count < self.k + 2 * errors:
+            raise DecodeError(
+                f"{self} needs {self.k + 2 * errors} blocks to decode with {errors} wrong, "
+                f"but has {count}"
+            )
+
+
+def too_many_errors(errors: int) -> DecodeError:
+    return DecodeError(f"the blocks disagree, and more than {errors} of them must be wrong")
+
+
+def sorted_indices(indices: Iterable[int]) -> Array:
+    return np.array(sorted(indices), np.int64)

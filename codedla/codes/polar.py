@@ -1,0 +1,155 @@
+"""The polar code of Bartan and Pilanci: choose it for very many workers, or for estimates.
+
+Encoding is one Hadamard transform and decoding takes n log n, with no solve. It needs some more
+than k blocks, and not every set will do. Each block mixes all the data, so a set that cannot be
+decoded still gives an estimate of all of it.
+"""
+
+import itertools
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.codes import accuracy
+from codedla.codes.code import Blocks, Code, Plan
+from codedla.codes.layout import Demand, Layout, dealt, fitted, reliable
+from codedla.kernels.hadamard import fwht
+from codedla.kernels.rows import Rows, plan_polar, replay
+
+
+class Polar(Code):
+    """The code ``x = H u``, with the data in the k most reliable places of u and zeros elsewhere.
+
+    If n is not a power of two, the first entries of the next longer codeword are left out.
+
+    Parameters
+    ----------
+    n, k : int
+        The number of coded blocks, and of data blocks.
+    length : int, optional
+        The short-code (partial) construction: split the blocks evenly into independent
+        codewords of at most this length. That is faster and better conditioned, but needs more
+        blocks to decode.
+
+    Examples
+    --------
+    >>> code = Polar(4, 2)
+    >>> code.encode([1.0, 2.0])
+    array([ 3., -1., -3.,  1.])
+    >>> code.decode({0: 3.0, 3: 1.0})
+    array([1., 2.])
+    """
+
+    def __init__(self, n: int, k: int, *, length: int | None = None) -> None:
+        super().__init__(n, k, systematic=False)
+        count = 1 if length is None else math.ceil(self.n / _checks.integer("length", length, 1))
+        if count > self.k:
+            raise ValueError(f"length={length} makes {count} codewords, which is more than k={k}")
+        coded, data = _cuts(self.n, count), _cuts(self.k, count)
+        self._parts = [_Part(*pair) for pair in zip(coded, data, strict=True)]
+
+    @cached_property
+    def _noise(self) -> Array:
+        return accuracy.probes(self.n)
+
+    def _parity(self, out: Rows, data: Rows) -> None:
+        for part in self._parts:
+            part.encode(out[part.coded], data[part.data])
+
+    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+        steps, gain = [], 1.0
+        for part in self._parts:
+            reads = slice(*np.searchsorted(known, [part.coded.start, part.coded.stop]))
+            schedule = plan_polar(part.size, known[reads] + part.shift, part.places)
+            if schedule is None:
+                return None
+            spread = accuracy.response(schedule, len(part.places), self._noise[reads])
+            gain = max(gain, spread.max() * math.sqrt(len(part.places)))
+            steps.append((partial(replay, schedule), part.data, reads))
+
+        def run(out: Rows, rows: Rows) -> None:
+            for step, writes, reads in steps:
+                step(out[writes], rows[reads])
+
+        return Plan(wanted, known, run, gain)
+
+    def _estimate(self, out: Rows, blocks: Blocks) -> Array:
+        return np.concatenate([part.estimate(out[part.data], blocks) for part in self._parts])
+
+    def _decoding_order(self) -> Array:
+        """The blocks, shuffled, but led by k that suffice: those at the data's own places."""
+        leading = np.zeros(self.n, bool)
+        for part in self._parts:
+            leading[part.places - part.shift] = True
+        order = np.random.RandomState(0).permutation(self.n)
+        return order[np.argsort(~leading[order], kind="stable")]
+
+
+class _Part:
+    """One codeword. Coded block i is its entry ``i + shift``."""
+
+    def __init__(self, coded: slice, data: slice) -> None:
+        self.coded, self.data = coded, data
+        n = coded.stop - coded.start
+        self.size = 1 << (n - 1).bit_length()
+        self.shift = self.size - coded.stop
+        self.places = data_places(self.size, n, data.stop - data.start)
+
+    def encode(self, out: Rows, data: Rows) -> None:
+        in_place = isinstance(out, np.ndarray) and len(out) == self.size
+        u = np.asarray(out) if in_place else np.empty((self.size, len(out[0])), out[0].dtype)
+        u[np.setdiff1d(np.arange(self.size), self.places)] = 0
+        for place, row in zip(self.places, data, strict=True):
+            u[place] = row
+        fwht(u, 0, out=u)
+        if not in_place:
+            for row, coded in zip(out, u[self.size - len(out) :], strict=True):
+                row[...] = coded
+
+    def estimate(self, out: Rows, blocks: Blocks) -> Array:
+        """Correlate the blocks with the generator. The data must have random signs."""
+        x = np.zeros((self.size, len(out[0])), out[0].dtype)
+        seen, used = np.zeros(self.size), np.zeros(self.size)
+        for index in blocks.keys() & range(self.coded.start, self.coded.stop):
+            x[index + self.shift], seen[index + self.shift] = blocks[index], 1
+        used[self.places] = 1
+        count = max(1, seen.sum())
+        # Data i leaks into the estimate of j by the transform of `seen` at i xor j. The sum of
+        # the squares is a dyadic convolution. Shrinking by it minimises the squared error.
+        leak = fwht(fwht((fwht(seen) / count) ** 2) * fwht(used))[self.places] / self.size
+        kept = 1 / leak if seen.any() else leak
+        for row, value, share in zip(out, fwht(x, 0)[self.places], kept, strict=True):
+            row[...] = value * (share / count)
+        return (1 - kept).clip(0)
+
+
+def data_places(size: int, n: int, k: int) -> Array:
+    """Return the k places of u that fail least often, when only the last n entries are sent."""
+    # The logarithms of the erasure probability and of its complement: both ends stay accurate.
+    erased = 1 - k / n if k < n else 0.5
+    lost, kept = np.full((1, size), math.log(erased)), np.full((1, size), math.log1p(-erased))
+    lost[0, : size - n], kept[0, : size - n] = 0, -np.inf
+    while lost.shape[1] > 1:
+        (lost_a, lost_b), (kept_a, kept_b) = np.hsplit(lost, 2), np.hsplit(kept, 2)
+        width = lost_a.shape[1]
+        lost = np.hstack([np.logaddexp(lost_a, kept_a + lost_b), lost_a + lost_b])
+        kept = np.hstack([kept_a + kept_b, np.logaddexp(kept_a, lost_a + kept_b)])
+        lost, kept = lost.reshape(-1, width), kept.reshape(-1, width)
+    return np.sort(np.argsort((kept - lost).ravel(), kind="stable")[-k:])
+
+
+def _cuts(total: int, count: int) -> list[slice]:
+    least, longer = divmod(total, count)
+    edges = [part * least + min(part, longer) for part in range(count + 1)]
+    return [slice(*pair) for pair in itertools.pairwise(edges)]
+
+
+def layout(demand: Demand) -> Layout:
+    def build(n: int, k: int) -> Layout | None:
+        code = Polar(n, k)
+        return reliable(dealt(code, demand.workers, code._decoding_order()), demand)
+
+    return fitted("polar", demand, build)

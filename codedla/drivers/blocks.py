@@ -1,0 +1,135 @@
+"""What a worker keeps of a matrix, and how it multiplies by it. Workers import only this."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codedla._checks import Array
+from codedla.pools.protocol import Step
+
+_LEAST_STEP_BYTES, _MOST_STEP_BYTES = 2**19, 2**25
+_STEPS_A_PIECE = 4
+_LEAST_GEMM_ROWS = 256  # fewer spend their time packing the vectors
+_STEP_ENTRIES = 2**18  # of a sparse piece
+_EXACT_COLUMNS = 1024  # sums of so many 22-bit by 21-bit products are exact in float64
+
+
+class Share(NamedTuple):
+    """One worker's part of a layout."""
+
+    pieces: list[int]
+    own: int
+    cost: float
+
+
+class MatrixBlock:
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self._place = {piece: place for place, piece in enumerate(share.pieces)}
+
+    def own(self, request: Any) -> Iterator[Step | None]:
+        return self.extra(request, self._share.pieces[: self._share.own])
+
+    def extra(self, request: Any, wanted: list[int]) -> Iterator[Step | None]:
+        for piece in wanted:
+            results: list[Array] = []
+            for part in self._parts(self._place[piece], request):
+                if results:
+                    yield None
+                with np.errstate(all="ignore"):
+                    results.append(self._multiply(part, request))
+            value = results[0] if len(results) == 1 else np.concatenate(results)
+            yield Step(piece, value, self._share.cost, piece == wanted[-1])
+
+    def _parts(self, place: int, request: Any) -> list[Any]:
+        """Cut a piece's rows into steps."""
+        raise NotImplementedError
+
+    def _multiply(self, part: Any, request: Any) -> Array:
+        return part @ request
+
+
+class DenseBlock(MatrixBlock):
+    """Pieces of one shape, in stacks that may differ in dtype."""
+
+    def __init__(self, share: Share, shape: tuple[int, int], like: list[Array]) -> None:
+        super().__init__(share)
+        self.stacks = [np.empty((len(stack), *shape), stack.dtype) for stack in like]
+        self._pieces = [piece for stack in self.stacks for piece in stack]
+
+    def _parts(self, place: int, request: Any) -> list[Any]:
+        piece = self._pieces[place]
+        row_bytes = piece[0].nbytes
+        rows = max(-(-len(piece) // _STEPS_A_PIECE), _LEAST_STEP_BYTES // row_bytes)
+        if self._vectors(request) > 1:
+            rows = max(rows, _LEAST_GEMM_ROWS)
+        rows = max(1, min(rows, _MOST_STEP_BYTES // row_bytes))
+        return [piece[start : start + rows] for start in range(0, len(piece), rows)]
+
+    def _vectors(self, request: Any) -> int:
+        return request.shape[1]
+
+
+class ResidueBlock(DenseBlock):
+    """A row holds its residues for one prime after another. A request lists (prime, vectors)."""
+
+    def _vectors(self, request: Any) -> int:
+        return request[0][1].shape[1]
+
+    def _multiply(self, part: Any, request: Any) -> Array:
+        columns = len(request[0][1])
+        result = np.zeros((len(part), len(request), self._vectors(request)), np.int64)
+        for index, (prime, x) in enumerate(request):
+            residues, total = part[:, index * columns : (index + 1) * columns], result[:, index]
+            for start in range(0, columns, _EXACT_COLUMNS):
+                span = slice(start, start + _EXACT_COLUMNS)
+                total += (residues[:, span].astype(np.float64) @ x[span]).astype(np.int64)
+                total %= prime
+        return result
+
+
+class SparseBlock(MatrixBlock):
+    def __init__(self, share: Share) -> None:
+        super().__init__(share)
+        self.pieces: list[list[Any]] = []
+
+    def _parts(self, place: int, request: Any) -> list[Any]:
+        return self.pieces[place]
+
+
+@dataclass
+class Tile:
+    """An update that writes the same rows and columns of all of a worker's dense pieces."""
+
+    kind: type[DenseBlock]
+    share: Share
+    shape: tuple[int, int]
+    corner: tuple[int, int]
+    stacks: list[Array]
+
+    def __call__(self, block: DenseBlock | None) -> DenseBlock:
+        block = block or self.kind(self.share, self.shape, self.stacks)
+        top, left = self.corner
+        for stack, tile in zip(block.stacks, self.stacks, strict=True):
+            stack[:, top : top + tile.shape[1], left : left + tile.shape[2]] = tile
+        return block
+
+
+@dataclass
+class SparsePiece:
+    """An update that adds a worker's next piece, a CSR array; or none, if it holds none."""
+
+    share: Share
+    piece: Any
+
+    def __call__(self, block: SparseBlock | None) -> SparseBlock:
+        block = block or SparseBlock(self.share)
+        if self.piece is not None:
+            steps = min(self.piece.nnz // _STEP_ENTRIES, self.piece.shape[0])
+            edges = np.linspace(0, self.piece.shape[0], max(1, steps) + 1).astype(int)
+            parts = [self.piece[a:b] for a, b in itertools.pairwise(edges)]
+            block.pieces.append(parts if steps > 1 else [self.piece])
+        return block

@@ -1,0 +1,142 @@
+"""What every way of multiplying shares: a layout, a block on each worker, and wrong replies."""
+
+import dataclasses
+import math
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from codedla._checks import Array
+from codedla._errors import DecodeError
+from codedla.codes import schemes
+from codedla.codes.code import Code, CorrectingCode, sorted_indices
+from codedla.codes.layout import Demand
+from codedla.drivers.blocks import Share
+from codedla.drivers.operands import Operand
+from codedla.drivers.replies import Decoder, Replies
+from codedla.kernels.rows import Rows
+from codedla.pools.pool import Pool
+from codedla.pools.protocol import Update
+
+_BYTES_A_SECOND = 5e9  # a rough rate at which a worker reads its matrix
+
+Progress: TypeAlias = Callable[[float], object]
+
+
+class Batch(NamedTuple):
+    updates: dict[int, Update]
+    done: float  # the fraction of the set-up that it completes
+
+
+class Product(ABC):
+    """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
+
+    def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand, nbytes: float) -> None:
+        self._pool, self._name, self._demand = pool, code, demand
+        self.rows, self.columns = A.shape
+        share_bytes = nbytes / demand.workers
+        seconds = pool._rounds.emulated_share() or share_bytes / _BYTES_A_SECOND
+        own = schemes.own_pieces(demand, self.rows, share_bytes, seconds)
+        self._layout = layout = schemes.layout(code, dataclasses.replace(demand, own=own))
+        self._decoder = Decoder(layout, demand)
+        self._shares = [
+            Share(held, own, layout.piece_cost)
+            for held, own in zip(layout.held, layout.own, strict=True)
+        ]
+        self._key = pool._root.new_serial()
+        self._finalizer = weakref.finalize(self, pool._root.abandon, self._key)
+
+    @abstractmethod
+    def piece_bytes(self) -> float:
+        """Return about how much memory a piece takes."""
+
+    @abstractmethod
+    def _batches(self, A: Operand) -> Iterator[Batch]:
+        """Encode A."""
+
+    @abstractmethod
+    def multiply(self, x: Array) -> Array:
+        """Return ``A @ x`` for a 2-D x."""
+
+    def store(self, A: Operand, progress: Progress) -> None:
+        root, start = self._pool._root, time.monotonic()
+
+        def updates() -> Iterator[dict[int, Update]]:
+            for batch in self._batches(A):
+                yield batch.updates
+                progress(batch.done)
+
+        self._check_memory()
+        if self.rows and self.columns:
+            root.store(self._key, updates())
+        root.tally.setup_seconds += time.monotonic() - start
+        description = {
+            "driver": "CodedMatrix",
+            "code": self._name,
+            "rate": self._layout.rate,
+            "stragglers": self._demand.stragglers,
+            "slow_nodes": self._demand.slow_nodes,
+            "errors": self._demand.errors,
+            "pieces": max(map(len, self._layout.held)),
+        }
+        root.tally.codes[tuple(description.items())] += 1
+
+    def close(self) -> None:
+        if self._finalizer.detach():
+            self._pool._root.drop(self._key)
+
+    def _check_memory(self) -> None:
+        places, pieces = self._pool._root.places, Counter[str]()
+        for worker, held in enumerate(self._layout.held):
+            place = places[worker]
+            pieces[place.machine] += len(held)
+            if pieces[place.machine] * self.piece_bytes() > place.memory:
+                raise ValueError(
+                    f"with code={self._name!r}, the workers on {place.machine} would need more "
+                    f"than its {place.memory / 2**30:.3g} GiB of memory; use more hosts or fewer "
+                    "stragglers, or code='repetition' if the matrix is sparse"
+                )
+
+    def _round(
+        self, request: object, replies: Replies, deadline: float = math.inf, again: bool = False
+    ) -> Replies:
+        self._pool._rounds.run(self._key, request, replies, deadline=deadline, again=again)
+        return replies
+
+    def _decode(
+        self,
+        code: Code,
+        replies: Replies,
+        codeword: int,
+        out: Rows,
+        blocks: dict[int, Array],
+        noise: float | None = None,
+    ) -> set[int]:
+        """Write a complete codeword's data, and return the workers whose pieces were wrong."""
+        if not self._demand.errors:
+            # A plan belongs to its code, and an exact product has a code for each prime.
+            shared = code is self._layout.code
+            plan = replies.plans[codeword] if shared else code._plan(sorted_indices(blocks))
+            assert plan is not None
+            code._recover(out, blocks, plan)
+            return set()
+        assert isinstance(code, CorrectingCode)
+        try:
+            wrong = code._correct(out, blocks, self._demand.errors, noise)
+        except DecodeError as error:
+            raise self._too_many_wrong() from error
+        return {replies.senders[codeword, index] for index in wrong}
+
+    def _blame(self, workers: set[int]) -> None:
+        if len(workers) > self._demand.errors:
+            raise self._too_many_wrong()
+        for worker in workers:
+            self._pool._root.tally.workers[worker].wrong_rounds += 1
+
+    def _too_many_wrong(self) -> DecodeError:
+        return DecodeError(
+            f"the replies disagree: more than errors={self._demand.errors} workers are wrong"
+        )

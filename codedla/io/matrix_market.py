@@ -1,0 +1,95 @@
+"""Matrix Market files, through SciPy.
+
+Its reader takes the longest number that starts a field and skips the rest of the line, so it
+would read ``1,5`` as 1 and ``2D+03`` as 2. The lines are checked first.
+"""
+
+import codecs
+import gzip
+import io
+import os
+import re
+from typing import Any
+
+import numpy as np
+import scipy.io
+
+from codedla._checks import Array
+
+MOST_LINES = 2**31 - 1  # rows or columns
+_WHOLE = rb"[-+]?\d+"
+_REAL = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?|nan))"
+_VALUES = {
+    b"pattern": [],
+    b"integer": [_WHOLE],
+    b"unsigned-integer": [_WHOLE],
+    b"real": [_REAL],
+    b"double": [_REAL],
+    b"complex": [_REAL, _REAL],
+}
+_HEADER = re.compile(
+    rb"\s*(?P<banner>%%?matrixmarket[ \t]+matrix[ \t]+(?P<form>coordinate|array)"
+    rb"[ \t]+(?P<field>\S+)[ \t]+(?P<symmetry>\S+))[^\n]*\n"
+    rb"(?:[ \t\r]*(?:%[^\n]*)?\n)*(?P<sizes>[^\n]*)(?:\n|\Z)",
+    re.IGNORECASE,
+)
+
+
+def read(path: str | os.PathLike[str], compressed: bool) -> Any:
+    with (gzip.open if compressed else open)(path, "rb") as file:
+        start = file.read(4096).removeprefix(codecs.BOM_UTF8)
+        if not re.match(rb"\s*%%?matrixmarket", start, re.IGNORECASE):
+            raise ValueError("it is not a .npy, sparse .npz or Matrix Market file")
+        text = start + file.read()
+    header = _HEADER.match(text)
+    if header is None or header["field"].lower() not in _VALUES:
+        raise ValueError("its Matrix Market header is incomplete, or not that of a matrix")
+    form, field, symmetry = (header[part].lower() for part in ("form", "field", "symmetry"))
+    fields = [rb"\d+", rb"\d+"] * (form == b"coordinate") + _VALUES[field]
+    _check_lines(text, header.end(), fields)
+    banner = b"%%MatrixMarket matrix " + b" ".join([form, field, symmetry])
+    # SciPy refuses a leading plus sign. Blank lines keep the numbers in its messages right.
+    body = text[header.end() :].replace(b"+", b"")
+    sizes = header["sizes"].strip()
+    _check_sizes(sizes, form == b"array", symmetry, body)
+    gap = b"\n%" * max(0, text.count(b"\n", 0, header.start("sizes")) - 1)
+    del text, header
+    return scipy.io.mmread(io.BytesIO(b"".join([banner, gap, b"\n", sizes, b"\n", body, b"\n"])))
+
+
+def _check_lines(text: bytes, start: int, fields: list[bytes]) -> None:
+    entry = rb"[ \t]+".join(fields)
+    bad = re.compile(rb"^(?![ \t]*(?:" + entry + rb")?[ \t\r]*$).+", re.MULTILINE).search(
+        text, start
+    )
+    if bad:
+        line = text.count(b"\n", 0, bad.start()) + 1
+        kind = "whole number(s)" if _REAL not in fields else "number(s) like 1.5e3"
+        shown = bad[0][:60].decode(errors="replace").strip()
+        raise ValueError(
+            f"line {line} is {shown!r}, but its header calls for "
+            f"{len(fields)} {kind}, separated by spaces"
+        )
+
+
+def _check_sizes(line: bytes, dense: bool, symmetry: bytes, body: bytes) -> None:
+    """Refuse a header that promises more than there is, before SciPy takes memory for it."""
+    if not re.fullmatch(rb"\d+\s+\d+" if dense else rb"\d+\s+\d+\s+\d+", line):
+        raise ValueError(f"its line of sizes is {line[:60].decode(errors='replace')!r}")
+    rows, columns, *listed = map(int, line.split())
+    if max(rows, columns) > MOST_LINES:
+        raise ValueError(f"it declares {rows} x {columns}, past the limit of {MOST_LINES} for each")
+    if symmetry != b"general" and rows != columns:
+        raise ValueError(f"it is declared {symmetry.decode()}, but is {rows} x {columns}")
+    triangle = rows * (rows - 1 if symmetry == b"skew-symmetric" else rows + 1) // 2
+    declared = listed[0] if listed else rows * columns if symmetry == b"general" else triangle
+    blank = len(re.findall(rb"^[ \t\r]*$", body, re.MULTILINE))
+    found = body.count(b"\n") + 1 - blank
+    if found != declared:
+        problem = "it is truncated: " * (found < declared)
+        raise ValueError(f"{problem}its header declares {declared} entries, but it has {found}")
+
+
+def write(file: Any, values: Array) -> None:
+    columns = values if values.ndim == 2 else values[:, np.newaxis]
+    scipy.io.mmwrite(file, columns, symmetry="general")

@@ -1,0 +1,231 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""Bindings for csrc/. The Python modules beside this one validate and allocate."""
+
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
+)
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+
+cdef extern from "kernels.h" nogil:
+    enum:
+        CDL_OK
+        CDL_NO_MEMORY
+
+    ctypedef struct cdl_schedule:
+        int64_t inputs, outputs
+
+    ctypedef struct cdl_field:
+        pass
+
+    ctypedef struct cdl_real_kernels:
+        void (*hadamard)(void *, const void *, int64_t, int64_t, int64_t) noexcept nogil
+        int (*combine)(void **, void **, const double *, int64_t, int64_t, int64_t) noexcept nogil
+        int (*replay)(const cdl_schedule *, void **, void **, int64_t) noexcept nogil
+
+    ctypedef struct cdl_isa:
+        const char *name
+        const cdl_real_kernels *f32
+        const cdl_real_kernels *f64
+
+    const cdl_isa *cdl_supported_isa(int)
+    void cdl_schedule_free(cdl_schedule *)
+    int cdl_polar_plan(cdl_schedule *, int64_t, const int64_t *, int64_t, const int64_t *, int64_t)
+    int cdl_peeling_plan(cdl_schedule *, int64_t, const int64_t *, int64_t, int64_t,
+                         const int64_t *, const int64_t *, const double *, const int64_t *, int64_t)
+    int cdl_rs_choose(int64_t, int64_t, int64_t *, int64_t, int64_t)
+    int cdl_rs_weights(double *, int64_t, const int64_t *, int64_t, const int64_t *, int64_t)
+    int64_t cdl_rs_suspect(int64_t, int64_t, const int64_t *, const double *, int64_t, double)
+    int cdl_field_init(cdl_field *, uint32_t, uint32_t, int64_t)
+    void cdl_field_free(cdl_field *)
+    int cdl_finite_recover(const cdl_isa *, const cdl_field *, int64_t, void **, const int64_t *,
+                           int64_t, void **, const int64_t *, int64_t, int64_t, int64_t *)
+    int cdl_finite_locate(const cdl_isa *, const cdl_field *, int64_t, uint8_t *,
+                          const int64_t *, const int64_t *, int64_t)
+
+cdef const cdl_isa *isa = cdl_supported_isa(0)
+
+
+def supported():
+    names = []
+    while cdl_supported_isa(len(names)) != NULL:
+        names.append(cdl_supported_isa(len(names)).name.decode())
+    return names
+
+
+def selected():
+    return isa.name.decode()
+
+
+def select(name):
+    global isa
+    isa = cdl_supported_isa(supported().index(name))
+
+
+cdef int64_t checked(int64_t status) except? -1:
+    if status == CDL_NO_MEMORY:
+        raise MemoryError("a codedla kernel could not allocate its working memory")
+    return status
+
+
+cdef const cdl_real_kernels *kernels(int real_size) noexcept:
+    return isa.f32 if real_size == 4 else isa.f64
+
+
+cdef class Rows:
+    """Pointers to contiguous buffers of `nbytes` each, which stay locked while this lives."""
+
+    cdef Py_buffer *views
+    cdef void **pointers
+    cdef Py_ssize_t count
+
+    def __cinit__(self, rows, Py_ssize_t expected, Py_ssize_t nbytes, bint writable):
+        if len(rows) != expected:
+            raise ValueError(f"expected {expected} rows, not {len(rows)}")
+        self.views = <Py_buffer *> PyMem_Calloc(expected + 1, sizeof(Py_buffer))
+        self.pointers = <void **> PyMem_Calloc(expected + 1, sizeof(void *))
+        if self.views == NULL or self.pointers == NULL:
+            raise MemoryError
+        cdef Py_ssize_t i
+        for i in range(expected):
+            PyObject_GetBuffer(
+                rows[i], self.views + i, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if writable else 0)
+            )
+            self.count += 1
+            self.pointers[i] = self.views[i].buf
+            if self.views[i].len != nbytes:
+                raise ValueError(f"expected rows of {nbytes} bytes, not {self.views[i].len}")
+
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            PyBuffer_Release(self.views + i)
+        PyMem_Free(self.views)
+        PyMem_Free(self.pointers)
+
+
+def hadamard(out, x, int axis, int real_size):
+    """Transform x into out, which is x or apart from it. Both are C-contiguous and not empty."""
+    cdef Py_buffer source, target
+    cdef const cdl_real_kernels *chosen = kernels(real_size)
+    cdef int64_t outer = 1, n
+    cdef int i
+    PyObject_GetBuffer(out, &target, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    try:
+        PyObject_GetBuffer(x, &source, PyBUF_C_CONTIGUOUS)
+        n = source.shape[axis]
+        for i in range(axis):
+            outer *= source.shape[i]
+        with nogil:
+            chosen.hadamard(target.buf, source.buf, outer, n, source.len // (real_size * outer * n))
+        PyBuffer_Release(&source)
+    finally:
+        PyBuffer_Release(&target)
+
+
+def combine(out, rows, const double[:, ::1] weights, int64_t length, int real_size):
+    cdef int64_t m = weights.shape[0], k = weights.shape[1]
+    cdef Rows target = Rows(out, m, length * real_size, True)
+    cdef Rows source = Rows(rows, k, length * real_size, False)
+    cdef const cdl_real_kernels *chosen = kernels(real_size)
+    cdef int status
+    with nogil:
+        status = chosen.combine(target.pointers, source.pointers, &weights[0, 0], m, k, length)
+    checked(status)
+
+
+cdef class Schedule:
+    cdef cdl_schedule steps
+
+    def __dealloc__(self):
+        cdl_schedule_free(&self.steps)
+
+    def replay(self, out, rows, int64_t length, int real_size):
+        cdef Rows target = Rows(out, self.steps.outputs, length * real_size, True)
+        cdef Rows source = Rows(rows, self.steps.inputs, length * real_size, False)
+        cdef const cdl_real_kernels *chosen = kernels(real_size)
+        cdef int status
+        with nogil:
+            status = chosen.replay(&self.steps, target.pointers, source.pointers, length)
+        checked(status)
+
+
+def polar_plan(const int64_t[::1] input_of, int64_t inputs, const int64_t[::1] output_of,
+               int64_t outputs):
+    cdef Schedule schedule = Schedule()
+    cdef int status
+    with nogil:
+        status = cdl_polar_plan(
+            &schedule.steps, input_of.shape[0], &input_of[0], inputs, &output_of[0], outputs
+        )
+    return schedule if checked(status) == CDL_OK else None
+
+
+def peeling_plan(const int64_t[::1] input_of, int64_t inputs, const int64_t[::1] start,
+                 const int64_t[::1] member, const double[::1] weight, const int64_t[::1] wanted):
+    cdef Schedule schedule = Schedule()
+    cdef int status
+    with nogil:
+        status = cdl_peeling_plan(
+            &schedule.steps, input_of.shape[0], &input_of[0], inputs, start.shape[0] - 1,
+            &start[0], &member[0], &weight[0], &wanted[0], wanted.shape[0],
+        )
+    return schedule if checked(status) == CDL_OK else None
+
+
+def rs_choose(int64_t n, int64_t k, int64_t[::1] known, int64_t keep):
+    cdef int status
+    with nogil:
+        status = cdl_rs_choose(n, k, &known[0], known.shape[0], keep)
+    checked(status)
+
+
+def rs_weights(double[:, ::1] weights, int64_t n, const int64_t[::1] known,
+               const int64_t[::1] wanted):
+    cdef int status
+    with nogil:
+        status = cdl_rs_weights(
+            &weights[0, 0], n, &known[0], known.shape[0], &wanted[0], wanted.shape[0]
+        )
+    checked(status)
+
+
+def rs_suspect(int64_t n, int64_t k, const int64_t[::1] known, const double[::1] values,
+               double noise):
+    cdef int64_t place
+    with nogil:
+        place = cdl_rs_suspect(n, k, &known[0], &values[0], known.shape[0], noise)
+    return checked(place)
+
+
+cdef class Field:
+    cdef cdl_field field
+
+    def __cinit__(self, uint32_t prime, uint32_t root, int64_t size):
+        checked(cdl_field_init(&self.field, prime, root, size))
+
+    def __dealloc__(self):
+        cdl_field_free(&self.field)
+
+    def recover(self, int64_t k, out, const int64_t[::1] wanted, rows, const int64_t[::1] known,
+                int64_t length):
+        cdef Rows target = Rows(out, wanted.shape[0], 8 * length, True)
+        cdef Rows source = Rows(rows, known.shape[0], 8 * length, False)
+        cdef int64_t conflict
+        cdef int status
+        with nogil:
+            status = cdl_finite_recover(
+                isa, &self.field, k, target.pointers, &wanted[0], wanted.shape[0],
+                source.pointers, &known[0], known.shape[0], length, &conflict,
+            )
+        checked(status)
+        return conflict
+
+    def locate(self, int64_t k, uint8_t[::1] wrong, const int64_t[::1] values,
+               const int64_t[::1] known):
+        cdef int status
+        with nogil:
+            status = cdl_finite_locate(
+                isa, &self.field, k, &wrong[0], &values[0], &known[0], known.shape[0]
+            )
+        return checked(status) == CDL_OK

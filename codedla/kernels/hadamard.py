@@ -1,0 +1,103 @@
+"""The fast Walsh-Hadamard transform."""
+
+import operator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.kernels import _core
+
+_REAL_SIZE = {np.dtype(char): size for char, size in zip("fdFD", (4, 8, 4, 8), strict=True)}
+_FORWARD_POWER = {"backward": 0.0, "ortho": 0.5, "forward": 1.0, None: 0.0}
+_INVERSE_POWER = {norm: 1 - power for norm, power in _FORWARD_POWER.items()}
+
+
+def fwht(
+    x: ArrayLike, axis: int = -1, *, norm: str | None = "backward", out: Array | None = None
+) -> Array:
+    """Walsh-Hadamard transform along an axis, in Sylvester order: ``hadamard(n) @ x``.
+
+    Parameters
+    ----------
+    x : array_like, shape (..., n, ...)
+        Real or complex, in any memory layout. Integers are taken as float64.
+    axis : int
+        The axis to transform. Its length n must be a power of two.
+    norm : {"backward", "ortho", "forward"}
+        As in ``numpy.fft``: no scaling, 1/sqrt(n), or 1/n.
+    out : ndarray, optional
+        Where to put the result, with its shape and dtype. ``out=x`` works in place.
+
+    Examples
+    --------
+    >>> fwht([1, 0, 1, 0])
+    array([2., 2., 0., 0.])
+    """
+    return _transform(x, axis, _FORWARD_POWER.get(norm), norm, out)
+
+
+def ifwht(
+    x: ArrayLike, axis: int = -1, *, norm: str | None = "backward", out: Array | None = None
+) -> Array:
+    """The inverse of `fwht` with the same ``norm``. It takes the same arguments.
+
+    Examples
+    --------
+    >>> ifwht([2, 2, 0, 0])
+    array([1., 0., 1., 0.])
+    """
+    return _transform(x, axis, _INVERSE_POWER.get(norm), norm, out)
+
+
+def _transform(
+    given: ArrayLike, axis: int, power: float | None, norm: object, out: Array | None
+) -> Array:
+    if power is None:
+        raise ValueError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+    x = _checks.array("x", given)
+    if x.dtype not in _REAL_SIZE:
+        x = x.astype(_checks.floating("x", x.dtype))
+    if not -x.ndim <= operator.index(axis) < x.ndim:
+        raise np.exceptions.AxisError(axis, x.ndim)
+    n = x.shape[axis]
+    if n & (n - 1) or not n:
+        raise ValueError(f"the length along axis {axis} must be a power of two, not {n}")
+    if out is None:
+        out = np.empty_like(x)
+    elif out is not x:
+        _check_out(out, x)
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if x.size:
+        _butterflies(out, x, axis % x.ndim)
+    if power:
+        out *= n**-power
+    return out
+
+
+def _check_out(out: object, x: Array) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if out.shape != x.shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {x.shape}")
+    if out.dtype.char != x.dtype.char:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {x.dtype}")
+
+
+def _butterflies(out: Array, x: Array, axis: int) -> None:
+    flags = out.flags
+    if not flags.c_contiguous and flags.f_contiguous:
+        _butterflies(out.T, x.T, x.ndim - 1 - axis)
+    elif not flags.carray or (out is not x and out.dtype != x.dtype):
+        work = np.array(x, order="C")
+        _butterflies(work, work, axis)
+        out[...] = work
+    else:
+        if out is not x and (
+            not (x.flags.c_contiguous and x.flags.aligned) or np.may_share_memory(out, x)
+        ):
+            out[...] = x
+            x = out
+        _core.hadamard(out, x, axis, _REAL_SIZE[x.dtype])

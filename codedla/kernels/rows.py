@@ -1,0 +1,55 @@
+"""Real linear maps between rows: dense weights, and planned decoding schedules.
+
+Rows are a 2-D array or a list of 1-D arrays: contiguous, aligned, and of one length and
+floating dtype. A complex row is treated as twice as many reals.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from codedla._checks import Array
+from codedla.kernels import _core
+
+Rows: TypeAlias = Sequence[Array] | Array
+Schedule: TypeAlias = _core.Schedule
+
+
+def _reals(row: Array) -> tuple[int, int]:
+    size = row.itemsize // 2 if row.dtype.kind == "c" else row.itemsize
+    return row.nbytes // size, size
+
+
+def combine(weights: Array, out: Rows, rows: Rows) -> None:
+    """Set ``out`` to ``weights @ rows``."""
+    if len(out):
+        _core.combine(out, rows, np.ascontiguousarray(weights, np.float64), *_reals(out[0]))
+
+
+def replay(schedule: Schedule, out: Rows, rows: Rows) -> None:
+    """Run a schedule from one of the planners below."""
+    if len(out):
+        schedule.replay(out, rows, *_reals(out[0]))
+
+
+def _places(size: int, members: Array) -> Array:
+    places = np.full(size, -1, np.int64)
+    places[members] = np.arange(len(members))
+    return places
+
+
+def plan_polar(size: int, known: Array, data: Array) -> Schedule | None:
+    """Plan to get ``u[data]`` from ``(H u)[known]``, with u zero elsewhere; None if it fails."""
+    return _core.polar_plan(_places(size, known), len(known), _places(size, data), len(data))
+
+
+def plan_peeling(
+    symbols: int, equations: tuple[Array, Array, Array], known: Array, wanted: Array
+) -> Schedule | None:
+    """Plan to get the ``wanted`` symbols from the ``known``; None if peeling stalls.
+
+    ``equations`` is a matrix whose product with the symbols is zero, as CSR arrays: row starts,
+    column indices (distinct within a row) and values.
+    """
+    return _core.peeling_plan(_places(symbols, known), len(known), *equations, wanted)

@@ -1,0 +1,48 @@
+"""The status that this process is about to exit with, as seen from an ``atexit`` handler.
+
+Python tells those handlers nothing of a SystemExit. So `watch` traces the script's outermost
+frame, and notes the exception that passes through it.
+"""
+
+import dis
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+_frame: FrameType | None = None
+_exception: BaseException | None = None
+
+
+def watch() -> None:
+    """Start watching. It replaces any debugger's trace function, and slows calls a little."""
+    global _frame
+    frame = sys._current_frames()[threading.main_thread().ident or 0]
+    while frame.f_back is not None:
+        frame = frame.f_back
+    _frame = frame
+    frame.f_trace, frame.f_trace_lines = _trace, False
+    sys.settrace(lambda frame, event, argument: None)
+
+
+def _trace(frame: FrameType, event: str, argument: Any) -> Any:
+    global _exception
+    if event == "exception":
+        _exception = argument[1]
+    return _trace
+
+
+def uncaught_exception() -> bool:
+    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+
+
+def status() -> int:
+    """Return the exit status; 1 if the script may have failed."""
+    if _frame is None or uncaught_exception():
+        return 1
+    if dis.opname[_frame.f_code.co_code[_frame.f_lasti]].startswith("RETURN_"):
+        return 0
+    if not isinstance(_exception, SystemExit):
+        return 1
+    code = _exception.code
+    return 0 if code is None else code % 256 if isinstance(code, int) else 1

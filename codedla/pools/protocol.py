@@ -1,0 +1,191 @@
+"""What the root and its workers say to each other, whatever carries it.
+
+The root is rank 0, and worker w is rank w + 1. A message is one of the tuples below, with or
+without a payload. ::
+
+    worker                                root
+    Hello          ------------------->
+                   <-------------------   Welcome
+                   <-------------------   Store + update       (set-up, or only drops)
+    Reply DONE     ------------------->
+                   <-------------------   Task + request       (a round)
+    Reply OWN ...  ------------------->                        pieces of its own share
+    Reply HELD     ------------------->                        that share is done
+                   <-------------------   More                 someone is late: go on
+    Reply EXTRA .. ------------------->                        redundant pieces
+    Reply DONE     ------------------->
+                   <-------------------   End                  at any time: the round is over
+                   <-------------------   Stop                 urgent
+    Bye            ------------------->
+                   <-------------------   Release
+
+Store and Task are *orders*. Each has a serial number, and any Reply or Failure with that number
+acknowledges it. A worker has at most one unacknowledged order, and More and End come at most
+once for each. So what piles up for a frozen worker is bounded, and when it wakes it gets only
+the newest task. A new order ends the work on the one before. Failure stands for Reply DONE.
+
+Messages between two ranks arrive in order, except that an urgent one may overtake. Leaving and
+Finish follow only if some worker never said Bye: see ``mpi_exit``.
+"""
+
+import enum
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import cloudpickle
+
+from codedla.pools.hosts import Place
+
+ROOT = 0
+# Arrays from this size up travel as raw buffers. Smaller ones are cheaper copied than sent apart.
+_RAW_BYTES = 32 * 1024
+
+
+class Stage(enum.IntEnum):
+    OWN = 0
+    HELD = 1
+    EXTRA = 2
+    DONE = 3
+
+
+class Hello(NamedTuple):
+    place: Place
+
+
+class Welcome(NamedTuple):
+    threads: int
+
+
+class Store(NamedTuple):
+    """Free the blocks in ``drops``; then replace block ``key``, if any, by ``update(block)``."""
+
+    serial: int
+    drops: list[int]
+    key: int | None
+
+
+class Task(NamedTuple):
+    serial: int
+    drops: list[int]
+    key: int
+    pace: float | None  # emulated seconds for a 1/n share
+    gather: float  # for how many seconds finished pieces may wait, to share a message
+
+
+class More(NamedTuple):
+    serial: int
+    wanted: list[int]
+
+
+class End(NamedTuple):
+    serial: int
+
+
+class Reply(NamedTuple):
+    """The payload lists a value for each piece."""
+
+    serial: int
+    stage: int
+    pieces: list[int]
+    overruns: int  # how many of them took longer than their emulated time
+
+
+class Failure(NamedTuple):
+    serial: int
+    summary: str
+    traceback: str
+
+
+class Stop(NamedTuple):
+    pass
+
+
+class Bye(NamedTuple):
+    pass
+
+
+class Release(NamedTuple):
+    clean: bool  # everyone said Bye, so nothing is in flight
+
+
+class Leaving(NamedTuple):
+    pass
+
+
+class Finish(NamedTuple):
+    abort: bool
+
+
+class Death(NamedTuple):
+    """Never sent: a link reports it when the other end is gone."""
+
+    cause: str
+    crashed: bool = False  # by its own doing, and so no straggler
+
+
+# The pickle, then its raw buffers.
+Payload: TypeAlias = list[memoryview]
+Delivery: TypeAlias = tuple[int, Any, Payload]  # sender, message, payload
+
+
+class Step(NamedTuple):
+    """A finished piece."""
+
+    piece: int
+    value: Any
+    cost: float  # in shares of 1/n of the job
+    last: bool
+
+
+class Block(Protocol):
+    """What a worker keeps for a driver.
+
+    The worker reads its messages after each yield, so a long piece also yields None on the way.
+    """
+
+    def own(self, request: Any) -> Iterator[Step | None]: ...
+
+    def extra(self, request: Any, wanted: list[int]) -> Iterator[Step | None]: ...
+
+
+Update: TypeAlias = Callable[[Any], Block]  # takes None the first time
+
+
+class Link(Protocol):
+    """Carries messages between ranks. No method waits for any one of them."""
+
+    asleep: bool  # set while `receive` is at a point where an interrupt loses nothing
+
+    def send(
+        self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
+    ) -> None:
+        """Start sending. The payload must stay unchanged until it has arrived."""
+
+    def receive(self, timeout: float) -> list[Delivery]:
+        """Move all transfers along until some message has arrived, or for ``timeout`` seconds."""
+
+
+def pack(value: Any, *, functions: bool = False) -> Payload:
+    """Serialise ``value`` without copying its large arrays; closures too, if ``functions``."""
+    buffers: Payload = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if raw.nbytes >= _RAW_BYTES:
+            buffers.append(raw)
+        return raw.nbytes < _RAW_BYTES
+
+    try:
+        data = (cloudpickle if functions else pickle).dumps(value, 5, buffer_callback=in_band)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(f"this cannot be sent to another process: {error}") from error
+    return [memoryview(data), *buffers]
+
+
+def unpack(payload: Payload) -> Any:
+    return pickle.loads(payload[0], buffers=payload[1:])
+
+
+def size(payload: Payload) -> int:
+    return sum(part.nbytes for part in payload)

@@ -1,0 +1,121 @@
+"""What a pool has done so far. It takes the same memory after any number of rounds."""
+
+import copy
+import math
+import time
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+FORMAT_VERSION = 1
+_BINS = 100  # to a factor of e, so quantiles are right to 0.5%
+_TABLE_ROWS = 16
+
+
+@dataclass
+class WorkerTally:
+    worker: int
+    rank: int
+    host: str
+    late_rounds: int = 0
+    used_pieces: int = 0
+    wrong_rounds: int = 0
+    dead: bool = False
+
+
+class Tally:
+    """The running counts behind a report."""
+
+    def __init__(self, emulated: bool) -> None:
+        self.workers: list[WorkerTally] = []
+        self.codes: Counter[tuple[tuple[str, Any], ...]] = Counter()
+        self.setup_seconds = 0.0
+        self.pieces = self.overruns = self.bytes_sent = self.bytes_received = 0
+        self.started = time.monotonic()
+        self.ended: float | None = None
+        self.emulated = emulated
+        self._histogram: Counter[int] = Counter()
+        self._total = self._longest = 0.0
+
+    def add_round(self, seconds: float, count: int = 1) -> None:
+        self._histogram[round(_BINS * math.log(max(seconds, 1e-9)))] += count
+        self._total += count * seconds
+        self._longest = max(self._longest, seconds)
+
+    def quantile(self, share: float) -> float:
+        left = share * self._histogram.total()
+        for place, count in sorted(self._histogram.items()):
+            left -= count
+            if left <= 0:
+                return min(math.exp(place / _BINS), self._longest)
+        return 0.0
+
+    def report(self) -> "Report":
+        rounds = self._histogram.total()
+        return Report(
+            {
+                "format": "codedla-report",
+                "format_version": FORMAT_VERSION,
+                "emulated": self.emulated,
+                "rounds": rounds,
+                "round_seconds": {
+                    "mean": self._total / max(1, rounds),
+                    "median": self.quantile(0.5),
+                    "p99": self.quantile(0.99),
+                    "max": self._longest,
+                },
+                "setup_seconds": self.setup_seconds,
+                "job_seconds": (self.ended or time.monotonic()) - self.started,
+                "pieces": self.pieces,
+                "overruns": self.overruns,
+                "bytes_sent": self.bytes_sent,
+                "bytes_received": self.bytes_received,
+                "codes": [{**dict(code), "count": count} for code, count in self.codes.items()],
+                "workers": [asdict(worker) for worker in self.workers],
+            }
+        )
+
+
+class Report:
+    """A snapshot of a pool's work, which prints as a short table."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as plain values, ready for JSON."""
+        return copy.deepcopy(self._data)
+
+    def __repr__(self) -> str:
+        data = self._data
+        times = ", ".join(f"{name} {value:.3g} s" for name, value in data["round_seconds"].items())
+        lines = [
+            f"{data['rounds']} rounds on {len(data['workers'])} workers in a job of "
+            f"{data['job_seconds']:.3g} s, with {data['setup_seconds']:.3g} s of set-up",
+            f"time to answer{' (emulated)' if data['emulated'] else ''}: {times}",
+        ]
+        if data["emulated"]:
+            lines.append(f"{data['overruns']} of {data['pieces']} pieces overran their pace")
+        lines += [
+            f"{code['driver']}: code {code['code']}, rate {code['rate']:.3g}, "
+            f"{code['stragglers']} stragglers, {code['pieces']} pieces a worker"
+            for code in data["codes"]
+        ]
+        return "\n".join([*lines, *self._table()])
+
+    def _table(self) -> list[str]:
+        workers = self._data["workers"]
+        worst = sorted(workers, key=lambda w: (w["dead"], w["wrong_rounds"], w["late_rounds"]))
+        shown = sorted(worst[-_TABLE_ROWS:], key=lambda w: w["worker"])
+        width = max([4, *(len(w["host"]) for w in shown)])
+        lines = [f"worker  rank  {'host':{width}}  late rounds  used pieces"]
+        for w in shown:
+            notes = ["dead"] * w["dead"]
+            notes += [f"wrong in {w['wrong_rounds']} rounds"] * bool(w["wrong_rounds"])
+            lines.append(
+                f"{w['worker']:6}  {w['rank']:4}  {w['host']:{width}}  {w['late_rounds']:11}  "
+                f"{w['used_pieces']:11}  {', '.join(notes)}".rstrip()
+            )
+        if len(shown) < len(workers):
+            lines.append(f"and {len(workers) - len(shown)} workers that were late no more often")
+        return lines

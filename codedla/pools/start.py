@@ -1,0 +1,115 @@
+"""`run`: the way into a job, with or without MPI."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, TypeVar
+
+from numpy.typing import ArrayLike
+
+from codedla import _checks
+from codedla._errors import CodedlaError
+from codedla.pools import hosts, launcher, settings
+from codedla.pools.local import LocalPool, default_workers
+from codedla.pools.pool import Pool
+from codedla.pools.protocol import ROOT
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+T = TypeVar("T")
+_running = False
+
+
+def run(
+    main: Callable[[Pool], T],
+    *,
+    comm: "MPI.Intracomm | None" = None,
+    workers: int | None = None,
+    timeout: float | None = None,
+    emulate: ArrayLike | None = None,
+    grace: float | None = None,
+) -> T | None:
+    """Call ``main(pool)`` on the root, while the other ranks serve as the pool's workers.
+
+    Every rank calls this, and all carry on afterwards. With no launcher and no ``comm``, the
+    pool is a `LocalPool`, and MPI is never started.
+
+    Parameters
+    ----------
+    main : callable
+        Takes the pool. The root's arguments are the ones that count.
+    comm : mpi4py intracommunicator, optional
+        The ranks to use; its rank 0 is the root. Given one, codedla never aborts the job, and a
+        frozen rank returns when it wakes.
+    workers : int, optional
+        How many workers to use. The default is all other ranks, or locally one for each core
+        and at least 4.
+    timeout : float, optional
+        The seconds that a round may take before `RoundTimeout`.
+    emulate : array_like, shape (rounds, workers) or (workers,), optional
+        Pace each worker: the seconds that it needs for a 1/n share of the job in each round.
+        The rows repeat as needed, and ``inf`` never answers.
+    grace : float, optional
+        The seconds to wait for a silent worker at the end. The default is CODEDLA_GRACE, or 2.
+
+    Returns
+    -------
+    object
+        What ``main`` returned, on the root; None on the other ranks.
+
+    Examples
+    --------
+    >>> run(lambda pool: pool.workers, workers=2)
+    2
+    """
+    global _running
+
+    def check(count: int) -> settings.Settings:
+        _checks.function("main", main)
+        return settings.check(count, timeout, emulate, grace)
+
+    if comm is None and not launcher.under_mpi():
+        _checks.function("main", main)
+        count = default_workers() if workers is None else workers
+        with (
+            LocalPool(count, timeout=timeout, emulate=emulate, grace=grace) as pool,
+            hosts.limited_threads(pool._root.threads[ROOT]),
+        ):
+            return main(pool)
+    if comm is None and _running:
+        raise ValueError("run was called inside run, whose workers are busy; use its pool")
+    _load_mpi()
+    from codedla.pools import mpi
+
+    outer, _running = _running, True
+    try:
+        return mpi.run(main, comm, workers, check)
+    finally:
+        _running = outer
+
+
+def describe_mpi() -> dict[str, str]:
+    """Return facts about the MPI library, without starting it if it is not running."""
+    import mpi4py
+
+    before = mpi4py.rc.initialize
+    mpi4py.rc.initialize = False
+    try:
+        _load_mpi()
+    except CodedlaError as error:
+        return {"MPI library": str(error)}
+    finally:
+        mpi4py.rc.initialize = before
+    from codedla.pools import mpi_link
+
+    return mpi_link.describe()
+
+
+def _load_mpi() -> None:
+    try:
+        import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError) as error:
+        raise CodedlaError(
+            "mpi4py found no MPI library. On a cluster, load its MPI module; elsewhere install "
+            f"codedla's `mpich` or `openmpi` extra. ({str(error).splitlines()[0]})"
+        ) from error

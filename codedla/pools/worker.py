@@ -1,0 +1,145 @@
+"""The worker's end of the protocol."""
+
+import contextlib
+import math
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from codedla._errors import CodedlaError
+from codedla.pools import hosts
+from codedla.pools.protocol import (
+    ROOT,
+    Block,
+    Bye,
+    Death,
+    End,
+    Failure,
+    Hello,
+    Link,
+    More,
+    Payload,
+    Release,
+    Reply,
+    Stage,
+    Step,
+    Stop,
+    Store,
+    Task,
+    Welcome,
+    pack,
+    unpack,
+)
+
+
+class RootDied(CodedlaError):
+    pass
+
+
+class Worker:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._inbox: deque[tuple[Any, Payload]] = deque()
+        self._blocks: dict[int, Block] = {}
+        self._acknowledged = -1
+
+    def serve(self) -> bool:
+        """Obey the root until it releases us. Return whether nothing is left in flight."""
+        self._link.send(ROOT, Hello(hosts.here()))
+        with contextlib.ExitStack() as limits:
+            while not isinstance(message := self._peek(math.inf), Stop):
+                if isinstance(message, Welcome):
+                    limits.enter_context(hosts.limited_threads(message.threads))
+                self._obey(*self._take())
+        self._blocks.clear()
+        self._link.send(ROOT, Bye())
+        while not isinstance(message := self._take()[0], Release):
+            pass
+        return message.clean
+
+    def unread(self) -> list[Any]:
+        return [message for message, _ in self._inbox]
+
+    def _peek(self, timeout: float) -> Any:
+        """Return the next message without taking it, or None after ``timeout`` seconds."""
+        while not self._inbox:
+            for sender, message, payload in self._link.receive(timeout):
+                if sender == ROOT:
+                    self._inbox.append((message, payload))
+            if timeout < math.inf:
+                break
+        return self._inbox[0][0] if self._inbox else None
+
+    def _take(self) -> tuple[Any, Payload]:
+        if isinstance(self._peek(math.inf), Death):
+            raise RootDied("the root died, so the job has failed")
+        return self._inbox.popleft()
+
+    def _obey(self, message: Any, payload: Payload) -> None:
+        if not isinstance(message, Store | Task):
+            return  # More or End, for work that has ended
+        for key in message.drops:
+            self._blocks.pop(key, None)
+        try:
+            if isinstance(message, Task):
+                self._work(message, payload)
+            else:
+                if message.key is not None:
+                    self._blocks[message.key] = unpack(payload)(self._blocks.get(message.key))
+                self._reply(message.serial, Stage.DONE)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            summary = traceback.format_exception_only(error)[-1].strip()
+            self._link.send(ROOT, Failure(message.serial, summary, traceback.format_exc()))
+
+    def _work(self, task: Task, payload: Payload) -> None:
+        block, request = self._blocks[task.key], unpack(payload)
+        held = self._stream(task, block.own(request), Stage.OWN, Stage.HELD)
+        if held and isinstance(more := self._peek(math.inf), More):
+            self._take()
+            self._stream(task, block.extra(request, more.wanted), Stage.EXTRA, Stage.DONE)
+        if self._acknowledged != task.serial and isinstance(self._peek(0), End):
+            self._reply(task.serial, Stage.OWN)
+
+    def _stream(
+        self, task: Task, steps: Iterator[Step | None], during: Stage, after: Stage
+    ) -> bool:
+        """Work through ``steps`` and send their pieces. Return False if a message cut in."""
+        due = sent = time.monotonic()
+        ready: dict[int, Any] = {}
+        overruns = 0
+        if self._inbox or (task.pace == math.inf and self._peek(math.inf) is not None):
+            return False
+        for step in steps:
+            if step is not None:
+                ready[step.piece] = step.value
+                if task.pace is not None:
+                    due += step.cost * task.pace
+                    overruns += time.monotonic() > due
+                    if not self._wait(due):
+                        return False
+                if step.last:
+                    break
+            if self._peek(0) is not None:
+                return False
+            if ready and time.monotonic() - sent >= task.gather:
+                self._reply(task.serial, during, ready, overruns)
+                ready, overruns, sent = {}, 0, time.monotonic()
+        self._reply(task.serial, after, ready, overruns)
+        return True
+
+    def _wait(self, due: float) -> bool:
+        while (left := due - time.monotonic()) > 0:
+            if self._peek(left) is not None:
+                return False
+        return True
+
+    def _reply(
+        self, serial: int, stage: Stage, ready: dict[int, Any] | None = None, overruns: int = 0
+    ) -> None:
+        payload = pack(list(ready.values())) if ready else []
+        self._link.send(ROOT, Reply(serial, int(stage), list(ready or ()), overruns), payload)
+        self._acknowledged = serial

@@ -1,0 +1,100 @@
+/* The kernels of codedla. Plain C: no Python, no MPI, no threads.
+ *
+ * A "row" is a contiguous run of numbers, aligned for its type. Output rows overlap nothing
+ * else unless a function says so. Callers validate their arguments.
+ */
+#ifndef CDL_KERNELS_H
+#define CDL_KERNELS_H
+
+#include <stdint.h>
+
+enum { CDL_OK = 0, CDL_NO_MEMORY = -1, CDL_UNDECODABLE = -2 };
+
+/* A straight-line program over rows. Slots are numbered inputs first, then outputs, then
+ * scratch. Step i sets slot target[i] to the sum of weight[t] * slot source[t], for t from
+ * start[i] to start[i + 1]. */
+typedef struct {
+    int64_t inputs, outputs, scratch, steps;
+    int64_t *target, *start, *source;
+    double *weight;
+} cdl_schedule;
+
+/* The integers modulo a prime below 2^31, with a root of unity of order `size`, a power of 2. */
+typedef struct {
+    uint32_t prime;
+    int64_t size;
+    uint32_t *power, *quotient; /* root^i, and Shoup's floor(root^i 2^32 / prime) */
+} cdl_field;
+
+/* The vectorised kernels for one real type. */
+typedef struct {
+    /* Hadamard transform along the middle axis of (outer, n, inner). out may equal in. */
+    void (*hadamard)(void *out, const void *in, int64_t outer, int64_t n, int64_t inner);
+    /* out[i] = sum over j of weights[i * k + j] * in[j], for i < m. */
+    int (*combine)(void *const *out, void *const *in, const double *weights, int64_t m,
+                   int64_t k, int64_t length);
+    /* Run a schedule. */
+    int (*replay)(const cdl_schedule *schedule, void *const *out, void *const *in,
+                  int64_t length);
+} cdl_real_kernels;
+
+/* One instruction set's build of every vectorised kernel. */
+typedef struct {
+    const char *name;
+    const cdl_real_kernels *f32, *f64;
+    /* Number-theoretic transforms down the columns of (size, width). `analyse` takes values in
+     * natural order to size times the coefficients in bit-reversed order; `synthesise` takes
+     * coefficients in bit-reversed order to values. */
+    void (*analyse)(const cdl_field *field, uint32_t *x, int64_t size, int64_t width);
+    void (*synthesise)(const cdl_field *field, uint32_t *x, int64_t size, int64_t width);
+    void (*scale)(const cdl_field *field, uint32_t *x, uint32_t factor, int64_t width);
+} cdl_isa;
+
+/* The instruction sets that this processor runs, portable first and best last; then NULL. */
+const cdl_isa *cdl_supported_isa(int index);
+
+/* Planners. `input_of[i]` is the input that holds symbol i, or -1 if it is erased. Each
+ * returns CDL_OK and a schedule to free, or an error. */
+void cdl_schedule_free(cdl_schedule *schedule);
+
+/* Successive decoding of x = H u, where `output_of[i]` is the output for u[i], or -1 if u[i]
+ * is frozen to zero. */
+int cdl_polar_plan(cdl_schedule *schedule, int64_t size, const int64_t *input_of, int64_t inputs,
+                   const int64_t *output_of, int64_t outputs);
+
+/* Peeling. Equation e says that the sum of weight[t] * symbol[member[t]] is zero, for t from
+ * start[e] to start[e + 1]. `wanted` lists the symbols to output. */
+int cdl_peeling_plan(cdl_schedule *schedule, int64_t symbols, const int64_t *input_of,
+                     int64_t inputs, int64_t equations, const int64_t *start,
+                     const int64_t *member, const double *weight, const int64_t *wanted,
+                     int64_t outputs);
+
+/* Real Reed-Solomon, on the angles 2 pi point / n. */
+
+/* Choose k of the `count` known points, moving them to the front. The first `keep` stay. */
+int cdl_rs_choose(int64_t n, int64_t k, int64_t *known, int64_t count, int64_t keep);
+
+/* The (m, k) weights that give the values at `wanted` from those at the k `known` points. */
+int cdl_rs_weights(double *weights, int64_t n, const int64_t *known, int64_t k,
+                   const int64_t *wanted, int64_t m);
+
+/* The place in `known` of the value most surely wrong, among count >= k + 2 values that are
+ * not a codeword to within `noise`. */
+int64_t cdl_rs_suspect(int64_t n, int64_t k, const int64_t *known, const double *values,
+                       int64_t count, double noise);
+
+/* Reed-Solomon over a prime field, on the points root^i. */
+int cdl_field_init(cdl_field *field, uint32_t prime, uint32_t root, int64_t size);
+void cdl_field_free(cdl_field *field);
+
+/* Fill the int64 rows `out`, at the points `wanted`, from the int64 rows `in` at the points
+ * `known`. Sets *conflict to the first column that is no codeword and stops there, or to -1. */
+int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, void *const *out,
+                       const int64_t *wanted, int64_t m, void *const *in, const int64_t *known,
+                       int64_t count, int64_t length, int64_t *conflict);
+
+/* Set wrong[j] for each wrong one of the `values` at the points `known`. */
+int cdl_finite_locate(const cdl_isa *isa, const cdl_field *field, int64_t k, uint8_t *wrong,
+                      const int64_t *values, const int64_t *known, int64_t count);
+
+#endif

@@ -1,0 +1,18 @@
+"""The compiled extensions. Everything else is in pyproject.toml."""
+
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+kernels = Extension(
+    "codedla.kernels._core",
+    ["codedla/kernels/_core.pyx", *sorted(glob("csrc/*.c"))],
+    depends=sorted(glob("csrc/**/*.h", recursive=True)),
+    include_dirs=["csrc"],
+    libraries=["m"],
+    extra_compile_args=["-std=gnu11", "-O3", "-g0", "-ffp-contract=fast"],
+)
+exit_hook = Extension("codedla.pools._exit", ["codedla/pools/_exit.pyx"])
+
+setup(ext_modules=cythonize([kernels, exit_hook], build_dir="build"))
