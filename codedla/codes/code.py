@@ -12,9 +12,10 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla._errors import DecodeError
 from codedla.codes.accuracy import gain_limit
-from codedla.kernels.rows import Rows
+from codedla.kernels.rows import Rows, combine
 
 MOST_BLOCKS = 2**20
+MOST_WEIGHTS = 2**27
 Blocks = Mapping[int, Array]
 
 
@@ -180,6 +181,20 @@ class Code(ABC):
         if block.dtype != dtype or not block.flags.aligned:
             block = block.astype(dtype)
         return block.ravel()
+
+
+class DenseCode(Code):
+    """A systematic code whose parity is a dense matrix times the data."""
+
+    _weights: Array  # (n - k, k)
+
+    def __init__(self, n: int, k: int) -> None:
+        super().__init__(n, k)
+        if self.k * (self.n - self.k) > MOST_WEIGHTS:
+            raise ValueError(f"{self} is too large: k (n - k) may be at most 2**27. Use LDPC.")
+
+    def _parity(self, out: Rows, data: Rows) -> None:
+        combine(self._weights, out, data)
 
 
 class CorrectingCode(Code):

@@ -14,16 +14,15 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes.accuracy import dense_gain
-from codedla.codes.code import Code, Plan
+from codedla.codes.code import DenseCode, Plan
 from codedla.codes.layout import Demand, Layout, dealt, fitted
-from codedla.kernels.rows import Rows, combine
+from codedla.kernels.rows import combine
 
-MOST_WEIGHTS = 2**27
 _SMALL = 1000  # erasure patterns
 _DRAWS = 32
 
 
-class RandomMDS(Code):
+class RandomMDS(DenseCode):
     """A systematic code whose n - k parity blocks are random combinations of the data.
 
     Parameters
@@ -44,16 +43,12 @@ class RandomMDS(Code):
 
     def __init__(self, n: int, k: int, *, seed: int = 0) -> None:
         super().__init__(n, k)
-        check_weights(self)
         random = np.random.RandomState(_checks.integer("seed", seed, 0, 2**32 - 1))
         small = 1 < self.k < self.n <= 32 and math.comb(self.n, self.k) <= _SMALL
         draws = random.standard_normal((_DRAWS if small else 1, self.n - self.k, self.k))
         draws /= np.linalg.norm(draws, axis=-1, keepdims=True)
         # A small code can afford to look at every pattern, and to keep the best of some draws.
         self._weights = draws[np.argmin(_worst_inverse(draws)) if small else 0]
-
-    def _parity(self, out: Rows, data: Rows) -> None:
-        combine(self._weights, out, data)
 
     def _solve(self, known: Array, wanted: Array) -> Plan | None:
         copies = self.k - len(wanted)
@@ -65,12 +60,6 @@ class RandomMDS(Code):
             return None
         weights = np.hstack([-inverse @ parity[:, known[:copies]], inverse])
         return Plan(wanted, known, partial(combine, weights), dense_gain(weights))
-
-
-def check_weights(code: Code) -> None:
-    """Refuse a dense code whose generator would not fit in memory."""
-    if code.k * (code.n - code.k) > MOST_WEIGHTS:
-        raise ValueError(f"{code} is too large: k (n - k) may be at most 2**27. Use LDPC.")
 
 
 def _worst_inverse(draws: Array) -> Array:

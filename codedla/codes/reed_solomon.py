@@ -17,9 +17,15 @@ from numpy.typing import ArrayLike
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes.accuracy import dense_gain, roundoff
-from codedla.codes.code import Blocks, CorrectingCode, Plan, sorted_indices, too_many_errors
+from codedla.codes.code import (
+    Blocks,
+    CorrectingCode,
+    DenseCode,
+    Plan,
+    sorted_indices,
+    too_many_errors,
+)
 from codedla.codes.layout import Demand, Layout, striped
-from codedla.codes.random_mds import check_weights
 from codedla.kernels import reed_solomon as kernel
 from codedla.kernels.rows import Rows, combine
 
@@ -38,7 +44,7 @@ class _Checker(NamedTuple):
     weights: Array
 
 
-class ReedSolomon(CorrectingCode):
+class ReedSolomon(DenseCode, CorrectingCode):
     """A systematic real Reed-Solomon code.
 
     Parameters
@@ -57,9 +63,9 @@ class ReedSolomon(CorrectingCode):
 
     def __init__(self, n: int, k: int) -> None:
         super().__init__(n, k)
-        check_weights(self)
         self._points = np.arange(self.n) * _stride(self.n) % self.n
         self._index_at = np.argsort(self._points)
+        self._weights = kernel.weights(self.n, self._points[: self.k], self._points[self.k :])
         if self.k == 1:  # the polynomial is a constant
             self._copy_of[:] = 0
 
@@ -108,16 +114,9 @@ class ReedSolomon(CorrectingCode):
         return self._locate(blocks, _check_noise(noise))
 
     @cached_property
-    def _weights(self) -> Array:
-        return kernel.weights(self.n, self._points[: self.k], self._points[self.k :])
-
-    @cached_property
     def _norms(self) -> Array:
         """The norm of each row of the generator, or 1 if that is more."""
         return np.concatenate([np.ones(self.k), np.linalg.norm(self._weights, axis=1).clip(1)])
-
-    def _parity(self, out: Rows, data: Rows) -> None:
-        combine(self._weights, out, data)
 
     def _basis(self, known: Array) -> Array:
         data = known < self.k

@@ -29,7 +29,7 @@ SCHEMES: dict[str, Callable[[Demand], Layout]] = {
 _CORRECTING = ("rs", "repetition", "exact")
 _MOST_PIECES = 1024
 _MOST_OWN = 8
-_PIECE_SECONDS = 2e-4  # the least share of a round that repays the root's work for a piece
+_PIECE_SECONDS = 4e-4  # the least share of a round that repays the root's work for a piece
 
 
 def check(name: str, hosts: list[str], stragglers: int, slow_nodes: int, errors: int) -> Demand:

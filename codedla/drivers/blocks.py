@@ -1,20 +1,23 @@
-"""What a worker keeps of a matrix, and how it multiplies by it. Workers import only this."""
+"""What a worker keeps of a matrix, and how it multiplies by it. It needs no SciPy."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from codedla._checks import Array
 from codedla.pools.protocol import Step
 
-_LEAST_STEP_BYTES, _MOST_STEP_BYTES = 2**19, 2**25
+# Redundant work is usually cut short, and the next round waits for the step in hand.
+_OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25
 _STEPS_A_PIECE = 4
 _LEAST_GEMM_ROWS = 256  # fewer spend their time packing the vectors
 _STEP_ENTRIES = 2**18  # of a sparse piece
 _EXACT_COLUMNS = 1024  # sums of so many 22-bit by 21-bit products are exact in float64
+
+Load: TypeAlias = Callable[[Array, Array], None]  # writes entries of the matrix as they are kept
 
 
 class Share(NamedTuple):
@@ -31,20 +34,22 @@ class MatrixBlock:
         self._place = {piece: place for place, piece in enumerate(share.pieces)}
 
     def own(self, request: Any) -> Iterator[Step | None]:
-        return self.extra(request, self._share.pieces[: self._share.own])
+        return self._steps(request, self._share.pieces[: self._share.own], _OWN_STEP_BYTES)
 
     def extra(self, request: Any, wanted: list[int]) -> Iterator[Step | None]:
-        for piece in wanted:
+        return self._steps(request, wanted, _EXTRA_STEP_BYTES)
+
+    def _steps(self, request: Any, pieces: list[int], least_bytes: int) -> Iterator[Step | None]:
+        for piece in pieces:
             results: list[Array] = []
-            for part in self._parts(self._place[piece], request):
+            for part in self._parts(self._place[piece], request, least_bytes):
                 if results:
                     yield None
-                with np.errstate(all="ignore"):
-                    results.append(self._multiply(part, request))
+                results.append(self._multiply(part, request))
             value = results[0] if len(results) == 1 else np.concatenate(results)
-            yield Step(piece, value, self._share.cost, piece == wanted[-1])
+            yield Step(piece, value, self._share.cost, piece == pieces[-1])
 
-    def _parts(self, place: int, request: Any) -> list[Any]:
+    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
         """Cut a piece's rows into steps."""
         raise NotImplementedError
 
@@ -53,17 +58,19 @@ class MatrixBlock:
 
 
 class DenseBlock(MatrixBlock):
-    """Pieces of one shape, in stacks that may differ in dtype."""
+    """Pieces of one shape."""
 
-    def __init__(self, share: Share, shape: tuple[int, int], like: list[Array]) -> None:
+    def __init__(self, share: Share, shape: tuple[int, int], dtypes: list[np.dtype[Any]]) -> None:
         super().__init__(share)
-        self.stacks = [np.empty((len(stack), *shape), stack.dtype) for stack in like]
-        self._pieces = [piece for stack in self.stacks for piece in stack]
+        runs = [np.empty((len(list(run)), *shape), d) for d, run in itertools.groupby(dtypes)]
+        self.pieces = [piece for run in runs for piece in run]  # untouched, they take no memory
 
-    def _parts(self, place: int, request: Any) -> list[Any]:
-        piece = self._pieces[place]
+    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
+        piece = self.pieces[place]
+        if piece.nbytes <= least_bytes:
+            return [piece]
         row_bytes = piece[0].nbytes
-        rows = max(-(-len(piece) // _STEPS_A_PIECE), _LEAST_STEP_BYTES // row_bytes)
+        rows = max(-(-len(piece) // _STEPS_A_PIECE), least_bytes // row_bytes)
         if self._vectors(request) > 1:
             rows = max(rows, _LEAST_GEMM_ROWS)
         rows = max(1, min(rows, _MOST_STEP_BYTES // row_bytes))
@@ -96,25 +103,50 @@ class SparseBlock(MatrixBlock):
         super().__init__(share)
         self.pieces: list[list[Any]] = []
 
-    def _parts(self, place: int, request: Any) -> list[Any]:
+    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
         return self.pieces[place]
 
 
+def copy(entries: Array, out: Array) -> None:
+    out[...] = entries
+
+
+def reduce(prime: int, entries: Array, out: Array) -> None:
+    out[...] = widened(entries) % prime
+
+
+def widened(integers: Array) -> Array:
+    return integers.astype(np.uint64 if integers.dtype.kind == "u" else np.int64, copy=False)
+
+
 @dataclass
-class Tile:
-    """An update that writes the same rows and columns of all of a worker's dense pieces."""
+class NewBlock:
+    """The update that makes room for a worker's dense pieces."""
 
     kind: type[DenseBlock]
     share: Share
     shape: tuple[int, int]
-    corner: tuple[int, int]
-    stacks: list[Array]
+    dtypes: list[np.dtype[Any]]
 
-    def __call__(self, block: DenseBlock | None) -> DenseBlock:
-        block = block or self.kind(self.share, self.shape, self.stacks)
-        top, left = self.corner
-        for stack, tile in zip(block.stacks, self.stacks, strict=True):
-            stack[:, top : top + tile.shape[1], left : left + tile.shape[2]] = tile
+    def __call__(self, block: None) -> DenseBlock:
+        return self.kind(self.share, self.shape, self.dtypes)
+
+
+@dataclass
+class Tile:
+    """An update that writes the same rows and columns of some pieces, by their place."""
+
+    where: tuple[slice, slice]
+    parts: dict[int, tuple[Array, Load]]  # rows that a part lacks are zero
+
+    def __call__(self, block: DenseBlock) -> DenseBlock:
+        for place, (entries, load) in self.parts.items():
+            tile = block.pieces[place][self.where]
+            if entries.shape == block.pieces[place].shape and entries.dtype == tile.dtype:
+                block.pieces[place] = tile = np.require(entries, requirements=["W"])  # no copy
+            if tile is not entries or load is not copy:
+                load(entries, tile[: len(entries)])
+            tile[len(entries) :] = 0
         return block
 
 

@@ -1,7 +1,7 @@
 """Encodes a matrix as dense pieces, a slab at a time, so that the root never holds a copy.
 
-Row ``r * K + d`` of the matrix is row r of data piece d, where K counts the data pieces. So a
-slab of neighbouring rows holds whole codewords, and a file is read from front to back.
+Data piece d is the d-th run of rows, padded with zeros. A slab is the same few rows of every
+piece. Plain pieces are sent as they are in the matrix, and their workers load them.
 """
 
 import itertools
@@ -12,22 +12,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codedla._checks import Array
-from codedla.codes.code import Code
+from codedla.codes.code import Code, DenseCode
 from codedla.codes.layout import Layout
-from codedla.drivers.blocks import DenseBlock, Share, Tile
+from codedla.drivers.blocks import DenseBlock, Load, NewBlock, Share, Tile, copy
 from codedla.drivers.operands import Operand
 from codedla.drivers.product import Batch
+from codedla.kernels.rows import combine
 from codedla.pools.protocol import Update
 
-_SLAB_BYTES = 2**23
-_WHOLE_ROW_BYTES = 2**25  # a slab of one row to a piece may be this large before it is cut
+_SLAB_BYTES = 36 * 2**20
+_STRIP_BYTES = 2**22  # of data that is loaded and encoded while in cache
 
 
 class Layer(NamedTuple):
     """One encoding of the matrix. A piece's rows hold one layer after another."""
 
     code: Code
-    load: Callable[[Array, slice, int, Array], object]  # (entries, their rows, data piece, out)
+    loader: Callable[[slice], Load]  # for these rows of the matrix
+    factors: Array | None = None  # if loading only multiplies each row by a number
+    loads_copies: bool = True  # or else plain pieces are kept as they are
+
+    def copy_loader(self, rows: slice) -> Load:
+        return self.loader(rows) if self.loads_copies else copy
 
 
 class Storage(NamedTuple):
@@ -41,60 +47,118 @@ def piece_rows(rows: int, layout: Layout) -> int:
     return max(1, math.ceil(rows / layout.data_pieces))
 
 
-def in_row_order(z: Array) -> Array:
-    """View (data piece, row, ...) as (row, data piece, ...), which flattens to the matrix's."""
-    return z.swapaxes(0, 1)
+class Encoder:
+    def __init__(self, A: Operand, layout: Layout, layers: list[Layer], storage: Storage) -> None:
+        self._A, self._layout, self._layers, self._storage = A, layout, layers, storage
+        self._height = piece_rows(A.shape[0], layout)
+        self._copy_of = {piece: layout.copy_of(piece) for held in layout.held for piece in held}
+        # The parity's order in a slab, in which each worker's lies together.
+        parity = [piece for piece, original in self._copy_of.items() if original is None]
+        self._place = {piece: place for place, piece in enumerate(parity)}
+        # Where a piece lies in memory as its worker will keep it, it is sent whole and not copied.
+        direct = A.in_memory and A.values.flags.c_contiguous and A.values.dtype == storage.copies
+        self._whole = A.shape[0] // self._height if direct and len(layers) == 1 else 0
+        # Whole pieces take no room in a slab, but a strip of them is loaded to be encoded.
+        room = max(layout.data_pieces - self._whole, layout.data_pieces // 2) + len(parity)
+        entries = _SLAB_BYTES // storage.work.itemsize // room
+        self._width = max(1, min(A.shape[1], entries))
+        self._depth = max(1, min(self._height, entries // self._width))
+        strip = _STRIP_BYTES // storage.work.itemsize // (layout.code.k * self._width)
+        self._strip = max(1, min(self._depth, strip))
+        self._scratch = np.empty((layout.code.k, self._strip * self._width), storage.work)
+
+    def batches(self, shares: list[Share]) -> Iterator[Batch]:
+        storage, height, columns = self._storage, self._height, self._A.shape[1]
+        rooms: dict[int, Update] = {}
+        for worker, share in enumerate(shares):
+            dtypes = [storage.parity if p in self._place else storage.copies for p in share.pieces]
+            rooms[worker] = NewBlock(
+                storage.kind, share, (height, columns * len(self._layers)), dtypes
+            )
+        yield Batch(rooms, 0.0)
+        if self._whole:
+            yield Batch(dict(enumerate(map(self._whole_pieces, self._layout.held))), 0.0)
+
+        tops, lefts = range(0, height, self._depth), range(0, columns, self._width)
+        slabs = list(itertools.product(tops, lefts, range(len(self._layers))))
+        # While one buffer is on its way, the other is filled.
+        size = len(self._place) * self._depth * self._width
+        buffers = [np.empty(size, storage.work) for _ in slabs[:2]]
+        for number, corner in enumerate(slabs):
+            yield Batch(self._slab(*corner, buffers[number % 2]), (number + 1) / len(slabs))
+
+    def _whole_pieces(self, held: list[int]) -> Tile:
+        parts = {}
+        for place, piece in enumerate(held):
+            if (d := self._copy_of[piece]) is not None and d < self._whole:
+                rows = slice(d * self._height, (d + 1) * self._height)
+                parts[place] = self._A.values[rows], self._layers[0].copy_loader(rows)
+        return Tile((slice(None), slice(None)), parts)
+
+    def _slab(self, top: int, left: int, index: int, buffer: Array) -> dict[int, Update]:
+        layer, height, columns = self._layers[index], self._height, self._A.shape[1]
+        depth, width = min(self._depth, height - top), min(self._width, columns - left)
+        starts = range(top, height * self._layout.data_pieces, height)
+        data = [self._A.tile(slice(s, s + depth), slice(left, left + width)) for s in starts]
+        parity = buffer[: len(self._place) * depth * width].reshape(-1, depth, width)
+        if self._place:
+            self._encode(layer, data, starts, parity)
+        parity = parity.astype(self._storage.parity, copy=False)
+        plain = {
+            d: (
+                np.ascontiguousarray(data[d]),
+                layer.copy_loader(slice(starts[d], starts[d] + len(data[d]))),
+            )
+            for d in set(self._copy_of.values())
+            if d is not None and d >= self._whole
+        }
+        first, updates = index * columns + left, dict[int, Update]()
+        for worker, held in enumerate(self._layout.held):
+            parts: dict[int, tuple[Array, Load]] = {}
+            for place, piece in enumerate(held):
+                if (d := self._copy_of[piece]) is None:
+                    parts[place] = parity[self._place[piece]], copy
+                elif d in plain:
+                    parts[place] = plain[d]
+            if parts:
+                updates[worker] = Tile(
+                    (slice(top, top + depth), slice(first, first + width)), parts
+                )
+        return updates
+
+    def _encode(self, layer: Layer, data: list[Array], starts: range, parity: Array) -> None:
+        code, (_, depth, width) = layer.code, parity.shape
+        indices = np.flatnonzero(code._copy_of < 0).tolist()
+        for codeword in range(self._layout.codewords):
+            members = slice(codeword * code.k, (codeword + 1) * code.k)
+            out = [parity[self._place[codeword * code.n + index]] for index in indices]
+            if (
+                isinstance(code, DenseCode)
+                and layer.factors is not None
+                and _foldable(data[members], out)
+            ):
+                # Scaling the weights, and not the rows, saves a pass over the matrix.
+                factors = layer.factors[np.add.outer(np.arange(depth), starts[members]), 0]
+                combine(code._weights * factors[:, None, :], out, data[members])
+                continue
+            for top in range(0, depth, self._strip):
+                strip = slice(top, min(top + self._strip, depth))
+                loaded = self._scratch[:, : (strip.stop - top) * width]
+                for entries, start, flat in zip(
+                    data[members], starts[members], loaded, strict=True
+                ):
+                    part, rows = entries[strip], flat.reshape(-1, width)
+                    layer.loader(slice(start + top, start + top + len(part)))(
+                        part, rows[: len(part)]
+                    )
+                    rows[len(part) :] = 0
+                code._parity([piece[strip].reshape(-1) for piece in out], loaded)
 
 
-def encode(
-    A: Operand, layout: Layout, shares: list[Share], layers: list[Layer], storage: Storage
-) -> Iterator[Batch]:
-    height, columns = piece_rows(A.shape[0], layout), A.shape[1]
-    count = layout.data_pieces
-    pieces = [piece for held in layout.held for piece in held]  # a worker's lie together
-    place_of = {piece: place for place, piece in enumerate(pieces)}
-    copy_of = [layout.copy_of(piece) for piece in pieces]
-    edges = np.cumsum([0, *map(len, layout.held)]).tolist()
-    # Data pieces that no worker holds as they are get rows of their own, after the rest.
-    spare = itertools.count(len(pieces))
-    first_copy = {d: place for place, d in reversed(list(enumerate(copy_of))) if d is not None}
-    homes = [first_copy[d] if d in first_copy else next(spare) for d in range(count)]
-    slots = next(spare)
-
-    width = max(1, min(columns, _WHOLE_ROW_BYTES // (slots * storage.work.itemsize)))
-    depth = max(1, min(height, _SLAB_BYTES // (slots * width * storage.work.itemsize)))
-    slabs = list(
-        itertools.product(range(0, height, depth), range(0, columns, width), range(len(layers)))
+def _foldable(data: list[Array], out: list[Array]) -> bool:
+    """Say whether the kernel can read the data as it lies, and its rows outweigh their weights."""
+    shape, dtype = out[0].shape, out[0].dtype
+    return shape[1] >= 32 * len(out) and all(
+        x.shape == shape and x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned
+        for x in data
     )
-    # While one buffer is on its way, the other is filled.
-    buffers = [np.empty(slots * depth * width, storage.work) for _ in slabs[:2]]
-
-    for number, (top, left, layer) in enumerate(slabs):
-        code, load = layers[layer]
-        rows = slice(top, min(top + depth, height))
-        entries = A.tile(slice(top * count, rows.stop * count), slice(left, left + width))
-        shape = (slots, rows.stop - top, entries.shape[1])
-        slab = buffers[number % 2][: math.prod(shape)].reshape(shape)
-        for d, home in enumerate(homes):
-            source = entries[d::count]
-            load(source, slice(top, top + len(source)), d, slab[home, : len(source)])
-            slab[home, len(source) :] = 0
-        flat = slab.reshape(slots, -1)
-        for place, original in enumerate(copy_of):
-            if original is not None and place != homes[original]:
-                flat[place] = flat[homes[original]]
-        for codeword in range(layout.codewords):
-            parity = (np.flatnonzero(code._copy_of < 0) + codeword * code.n).tolist()
-            if parity:
-                data = homes[codeword * code.k : (codeword + 1) * code.k]
-                code._parity([flat[place_of[p]] for p in parity], [flat[home] for home in data])
-        updates: dict[int, Update] = {}
-        for worker, (start, stop) in enumerate(itertools.pairwise(edges)):
-            middle = start + sum(d is not None for d in copy_of[start:stop])  # copies come first
-            stacks = [
-                slab[start:middle].astype(storage.copies, copy=False),
-                slab[middle:stop].astype(storage.parity, copy=False),
-            ]
-            size, corner = (height, columns * len(layers)), (top, layer * columns + left)
-            updates[worker] = Tile(storage.kind, shares[worker], size, corner, stacks)
-        yield Batch(updates, (number + 1) / len(slabs))

@@ -14,7 +14,7 @@ from codedla._checks import Array
 from codedla.codes.finite_reed_solomon import FiniteReedSolomon
 from codedla.codes.layout import Demand
 from codedla.drivers import encoding
-from codedla.drivers.blocks import ResidueBlock
+from codedla.drivers.blocks import ResidueBlock, reduce, widened
 from codedla.drivers.operands import Operand
 from codedla.drivers.product import Batch, Product
 from codedla.drivers.replies import Replies
@@ -43,19 +43,19 @@ class ExactProduct(Product):
         return 4 * len(self._codes) * self._height * self.columns
 
     def _batches(self, A: Operand) -> Iterator[Batch]:
-        def load(prime: int, entries: Array, rows: slice, piece: int, out: Array) -> None:
-            out[...] = _widened(entries) % prime
+        def layer(code: FiniteReedSolomon) -> encoding.Layer:
+            return encoding.Layer(code, lambda rows: partial(reduce, code.prime))
 
-        layers = [encoding.Layer(code, partial(load, code.prime)) for code in self._codes]
+        layers = [layer(code) for code in self._codes]
         wide, narrow = np.dtype(np.int64), np.dtype(np.int32)
         storage = encoding.Storage(ResidueBlock, wide, narrow, narrow)
-        return encoding.encode(A, self._layout, self._shares, layers, storage)
+        return encoding.Encoder(A, self._layout, layers, storage).batches(self._shares)
 
     def multiply(self, x: Array) -> Array:
         _check_integers("the vector", x)
         if not (self.rows and x.size):
             return np.zeros((self.rows, x.shape[1]), np.int64)
-        x, bits = _widened(x), self._limb_bits
+        x, bits = widened(x), self._limb_bits
         largest = max(int(x.max()), -int(x.min()))
         shifts = range(0, max(1, largest.bit_length()), bits)
         limbs = [(x >> shift) % (1 << bits) for shift in shifts[:-1]] + [x >> shifts[-1]]
@@ -85,7 +85,6 @@ class ExactProduct(Product):
             for codeword, arrived in enumerate(replies.blocks):
                 blocks = {index: value[:, layer].ravel() for index, value in arrived.items()}
                 wrong |= self._decode(code, replies, codeword, z[codeword * k :][:k], blocks)
-            z = encoding.in_row_order(z.reshape(len(z), self._height, vectors))
             residues.append(z.reshape(-1, vectors)[: self.rows])
         self._blame(wrong)
         return residues
@@ -94,10 +93,6 @@ class ExactProduct(Product):
 def _check_integers(name: str, values: Array) -> None:
     if values.dtype.kind not in "biu":
         raise TypeError(f"code='exact' needs integers, but {name} has dtype {values.dtype}")
-
-
-def _widened(x: Array) -> Array:
-    return x.astype(np.uint64 if x.dtype.kind == "u" else np.int64, copy=False)
 
 
 def _primes_for(bound: int) -> tuple[int, ...]:

@@ -1,8 +1,8 @@
 """Products in floating point, on dense pieces or on sparse copies."""
 
 import dataclasses
+import itertools
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,10 +13,11 @@ from codedla._checks import Array
 from codedla.codes import accuracy
 from codedla.codes.layout import Demand
 from codedla.drivers import encoding, scaling
-from codedla.drivers.blocks import DenseBlock, SparsePiece
+from codedla.drivers.blocks import DenseBlock, SparsePiece, copy
 from codedla.drivers.operands import Operand
 from codedla.drivers.product import Batch, Product
 from codedla.drivers.replies import Replies
+from codedla.drivers.row_norms import row_exponents
 from codedla.kernels.rows import Rows
 from codedla.pools.pool import Pool
 
@@ -26,10 +27,12 @@ _LONGEST_SINGLE_DENSE_ROW, _LONGEST_SINGLE_SPARSE_ROW = 2**18, 1024
 _FAULT_MARGIN = 4
 # A fault just under that, hidden among several checks, may be this much larger again.
 _HIDDEN_FAULT = 4
+# Vectors are scaled too, unless their exponents lie within these.
+_MODERATE = {"f": 20, "F": 20, "d": 256, "D": 256}
 
 
 def _double(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.result_type(dtype, np.float64)
+    return np.promote_types(dtype, np.float64)
 
 
 class FloatProduct(Product):
@@ -39,8 +42,10 @@ class FloatProduct(Product):
     decides a product's.
     """
 
+    _edges: list[int]  # the row at which each data piece starts, and where the last ends
+
     def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand, nbytes: float) -> None:
-        self._exponents, self._nonzero = scaling.row_exponents(A)
+        self._exponents, self._nonzero = row_exponents(A)
         self._dtype = A.dtype
         # How many roundings a reply is off by, against the norms of its row and the vector. The
         # 2 is for a scaled row's norm, which may be a half.
@@ -50,65 +55,75 @@ class FloatProduct(Product):
         limit = accuracy.gain_limit(np.float64, self._roundings)
         super().__init__(pool, A, code, dataclasses.replace(demand, gain=limit / margin), nbytes)
         copies = self._layout.code._copy_of >= 0
-        self._mixed = not copies.all()
         self._always_double = bool(demand.errors) or not copies.any()
         self._needed_double = False  # in the last round, and so probably in the next
-        self._scales: scaling.RowScales | None = None
-        if self._mixed or demand.errors:
+        self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
+        self._scales: scaling.RowScales | None = None  # from the coded rows to the matrix's
+        self._inverse: scaling.RowScales | None = None
+        if not copies.all() or demand.errors:
             signs = self._nonzero.astype(np.int8)
             if not copies.any():  # for the estimate, whose cross terms then cancel
                 signs *= np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(signs))
-            self._scales = scaling.RowScales(self._arranged(self._exponents), self._arranged(signs))
+            self._scales = scaling.RowScales.of(self._exponents, signs)
+            self._inverse = scaling.RowScales.of(-self._exponents, signs)
+        # Plain pieces stay as they are, and only their replies are scaled, when a decode needs
+        # them. But a reply from a row near the ends of the range might overflow or lose digits.
+        extreme = np.abs(self._exponents).max(initial=0) >= np.finfo(A.dtype).maxexp // 2
+        self._copies_scaled = self._scales is not None and bool(extreme)
 
-    @abstractmethod
-    def _arranged(self, by_row: Array) -> Array:
-        """Arrange a number for each row as `_room` arranges the rows, with zeros for padding."""
-
-    @abstractmethod
     def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
-        """Return an empty (..., vectors) product whose rows are in order, and its data pieces."""
+        """Return an empty product, and flat views of its data pieces, padding included."""
+        edges = self._edges
+        z = np.empty(edges[-1] * vectors, dtype)
+        pieces = [z[start * vectors : stop * vectors] for start, stop in itertools.pairwise(edges)]
+        return z.reshape(-1, vectors)[: self.rows], pieces
 
     def multiply(self, x: Array) -> Array:
         return self.estimate(x, math.inf)[0]
 
     def estimate(self, x: Array, deadline: float) -> tuple[Array, float]:
         _checks.floating("the vector", x.dtype)
-        result = np.result_type(self._dtype, x.dtype)
+        result = np.promote_types(self._dtype, x.dtype)
         if not (self.rows and x.size):
             return np.zeros((self.rows, x.shape[1]), result), 0.0
         double = self._always_double or self._needed_double
         request, more = self._request(x, _double(result) if double else result)
-        limit, single_limit = (
-            accuracy.gain_limit(dtype, self._roundings) for dtype in (np.float64, np.float32)
-        )
-        single = request.dtype != _double(request.dtype)
-        replies = Replies(self._decoder, *((max(1, single_limit), limit) if single else (limit,)))
-        self._round(request, replies, deadline)
+        limit, single_limit = self._limits
+        limits = (single_limit, limit) if request.dtype.char in "fF" else (limit,)
+        replies = self._round(request, Replies(self._decoder, *limits), deadline)
         if replies.too_noisy:
             request = request.astype(_double(request.dtype))
             replies = self._round(request, Replies(self._decoder, limit), deadline, again=True)
-        gain = max((plan.gain for plan in replies.plans.values()), default=1.0)
-        self._needed_double = gain > max(1, single_limit)
+        self._needed_double = replies.gain > single_limit
 
+        # A real matrix takes a complex vector as two real ones.
+        dtype = result if self._dtype.kind == "c" else np.dtype(result.char.lower())
+        plain = None if self._copies_scaled or self._demand.errors else replies.plain_pieces()
+        if plain is not None and more is None:
+            return np.concatenate(plain, dtype=dtype)[: self.rows].view(result), 0.0
         z, lost = self._assemble(replies, request)
         error = 0.0 if replies.complete else self._relative_error(z, lost, more)
-        y = np.empty(z.shape, result if self._dtype.kind == "c" else np.finfo(result).dtype)
+        y = z if z.dtype == dtype else np.empty(z.shape, dtype)
         if self._scales is None:
             y[...] = z
         else:
-            self._scales.multiply(z, more, y)
-        return y.reshape(-1, y.shape[-1])[: self.rows].view(result), error
+            self._scales.apply(z, y, more)
+        return y.view(result), error
 
     def _request(self, x: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
         """Return a copy of x to send, and the exponents taken out of its columns, if any."""
         request = np.array(x, dtype, order="C")
         if self._dtype.kind != "c":
-            request = request.view(np.finfo(dtype).dtype)
+            request = request.view(dtype.char.lower())
+        if request.shape[1] == 1 and not self._demand.errors:  # the commonest case, made quick
+            bound = 2.0 ** (2 * _MODERATE[dtype.char])
+            if 1 / bound < float(np.vdot(request, request).real) < bound:
+                return request, None
         largest = scaling.largest_part(request, axis=0)
         if not np.isfinite(largest).all():
             raise ValueError("the vector holds NaN or infinity, which a coded product cannot carry")
         exponents = np.frexp(largest)[1]
-        moderate = np.abs(exponents).max() < np.finfo(dtype).maxexp // 4
+        moderate = np.abs(exponents).max() < _MODERATE[dtype.char]
         if self._scales is None or (moderate and not self._demand.errors):
             return request, None
         scaling.rescale(request, -exponents, request)
@@ -119,30 +134,42 @@ class FloatProduct(Product):
     def _assemble(self, replies: Replies, request: Array) -> tuple[Array, Array]:
         """Return the scaled product, and the share of each data piece that is missing from it."""
         code = self._layout.code
-        plain = replies.complete and not any(len(plan.wanted) for plan in replies.plans.values())
-        z, out = self._room(request.shape[1], request.dtype if plain else _double(request.dtype))
+        z, out = self._room(request.shape[1], _double(request.dtype))
         lost, wrong = np.zeros((self._layout.codewords, code.k)), set()
         noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
-        for codeword, arrived in enumerate(replies.blocks):
-            data = out[codeword * code.k : (codeword + 1) * code.k]
-            blocks = {i: value.astype(z.dtype, copy=False).ravel() for i, value in arrived.items()}
-            if codeword in replies.plans:
-                wrong |= self._decode(code, replies, codeword, data, blocks, noise)
-            else:  # unchecked pieces may be wrong
-                lost[codeword] = code._estimate(data, {} if self._demand.errors else blocks)
+        with np.errstate(all="ignore"):  # a wrong reply may hold anything
+            for codeword, arrived in enumerate(replies.blocks):
+                data = out[codeword * code.k : (codeword + 1) * code.k]
+                first = codeword * code.n
+                blocks = {i: self._block(first + i, value) for i, value in arrived.items()}
+                if codeword in replies.plans:
+                    wrong |= self._decode(code, replies, codeword, data, blocks, noise)
+                else:  # unchecked pieces may be wrong
+                    lost[codeword] = code._estimate(data, {} if self._demand.errors else blocks)
         self._blame(wrong)
         return z, lost.ravel()
+
+    def _block(self, piece: int, reply: Array) -> Array:
+        """Return a reply as a block of the code: flat, scaled, and in double precision."""
+        original = self._layout.copy_of(piece)
+        if original is None or self._inverse is None or self._copies_scaled:
+            return reply.astype(_double(reply.dtype), copy=False).ravel()
+        start = self._edges[original]
+        rows = max(0, min(len(reply), self.rows - start))
+        block = np.zeros(reply.shape, _double(reply.dtype))
+        self._inverse.loader(slice(start, start + rows))(reply[:rows], block[:rows])
+        return block.ravel()
 
     def _relative_error(self, z: Array, lost: Array, more: Array | None) -> float:
         """Estimate it by taking the missing rows to be like the rest, for their norms."""
         missing, pieces = self._room(1, np.dtype(np.float64))
         for piece, share in zip(pieces, lost, strict=True):
             piece[...] = share
-        missing = missing.reshape(-1)[: self.rows][self._nonzero]
+        missing = missing[self._nonzero, 0]
         if not missing.any():
             return 0.0
         exponents = self._exponents[self._nonzero].astype(np.int32)
-        sizes = np.abs(z.reshape(-1, z.shape[-1])[: self.rows][self._nonzero]).astype(np.float64)
+        sizes = np.abs(z[self._nonzero]).astype(np.float64)
         if self._scales is None:
             scaling.rescale(sizes, -exponents[:, None], sizes)
         if more is not None:
@@ -159,33 +186,19 @@ class DenseProduct(FloatProduct):
     def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand) -> None:
         super().__init__(pool, A, code, demand, math.prod(A.shape) * A.dtype.itemsize)
         self._always_double |= self.columns > _LONGEST_SINGLE_DENSE_ROW
-
-    @property
-    def _height(self) -> int:
-        return encoding.piece_rows(self.rows, self._layout)
+        self._height = encoding.piece_rows(self.rows, self._layout)
+        self._edges = list(range(0, self._height * self._layout.data_pieces + 1, self._height))
 
     def piece_bytes(self) -> float:
         return self._height * self.columns * self._dtype.itemsize
 
-    def _arranged(self, by_row: Array) -> Array:
-        count = self._layout.data_pieces
-        return np.pad(by_row, (0, self._height * count - self.rows)).reshape(-1, count)
-
-    def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
-        z = np.empty((self._layout.data_pieces, self._height, vectors), dtype)
-        return encoding.in_row_order(z), z.reshape(len(z), -1)
-
     def _batches(self, A: Operand) -> Iterator[Batch]:
-        def load(entries: Array, rows: slice, piece: int, out: Array) -> None:
-            if self._scales is None:
-                out[...] = entries
-            else:
-                self._scales.divide(entries, (rows, piece), out)
-
-        work = _double(self._dtype) if self._mixed else self._dtype
+        layer = encoding.Layer(self._layout.code, lambda rows: copy)
+        if (inverse := self._inverse) is not None:
+            layer = encoding.Layer(layer.code, inverse.loader, inverse.factors, self._copies_scaled)
+        work = _double(self._dtype)
         storage = encoding.Storage(DenseBlock, work, self._dtype, work)
-        layers = [encoding.Layer(self._layout.code, load)]
-        return encoding.encode(A, self._layout, self._shares, layers, storage)
+        return encoding.Encoder(A, self._layout, [layer], storage).batches(self._shares)
 
 
 class SparseProduct(FloatProduct):
@@ -198,24 +211,16 @@ class SparseProduct(FloatProduct):
         self._always_double |= bool(np.diff(starts).max(initial=0) > _LONGEST_SINGLE_SPARSE_ROW)
         work = starts + np.arange(len(starts))
         marks = np.linspace(0, work[-1], self._layout.data_pieces + 1)
-        edges = np.searchsorted(work, marks).tolist()
-        self._spans = [slice(*edges[d : d + 2]) for d in range(self._layout.data_pieces)]
+        self._edges = np.searchsorted(work, marks).tolist()
 
     def piece_bytes(self) -> float:
         return self._nbytes / self._layout.data_pieces
 
-    def _arranged(self, by_row: Array) -> Array:
-        return by_row
-
-    def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
-        z = np.empty((self.rows, vectors), dtype)
-        return z, [z[span].reshape(-1) for span in self._spans]
-
     def _batches(self, A: Operand) -> Iterator[Batch]:
         def piece(number: int) -> Any:
-            span = self._spans[number // self._layout.code.n]
-            rows = A.values[span].astype(self._dtype, copy=self._scales is not None)
-            if self._scales is not None:
+            span = slice(*self._edges[number // self._layout.code.n :][:2])
+            rows = A.values[span].astype(self._dtype, copy=self._copies_scaled)
+            if self._copies_scaled:
                 exponents = np.repeat(self._exponents[span], np.diff(rows.indptr))
                 scaling.rescale(rows.data, -exponents, rows.data)
             return rows

@@ -124,26 +124,27 @@ class CodedMatrix(LinearOperator):
             An estimate, not a bound, of ``norm(y - A @ x) / norm(A @ x)``. It is 0 if the product
             could be decoded in time, and 1 if nothing arrived.
         """
-        product, given = self._product(0), _dense(x)
+        product, given = self._product(0), self._checked(x)
         if not isinstance(product, FloatProduct):
             raise ValueError("code='exact' gives no estimates")
-        self._check_shape(given, 1)
         deadline = _checks.amount("deadline", deadline, zero=True)
         y, error = product.estimate(given if given.ndim == 2 else given[:, None], deadline)
         return (y if given.ndim == 2 else y[:, 0]), error
 
     def dot(self, x: Any) -> Any:
-        if not (isinstance(x, LinearOperator) or np.isscalar(x)):
-            x = _dense(x)
-            self._check_shape(x, 1)
-        return super().dot(x)
+        if isinstance(x, LinearOperator) or np.isscalar(x):
+            return super().dot(x)
+        x = self._checked(x)
+        return self._matmat(x) if x.ndim == 2 else self._matmat(x[:, None])[:, 0]
 
-    def _check_shape(self, x: Array, axis: int) -> None:
-        if x.ndim not in (1, 2) or len(x) != self.shape[axis]:
+    def _checked(self, x: Any) -> Array:
+        x = _dense(x)
+        if x.ndim not in (1, 2) or len(x) != self.shape[1]:
             raise ValueError(
                 f"cannot multiply a matrix of shape {self.shape} by an array of shape {x.shape}: "
-                f"it must be ({self.shape[axis]},) or ({self.shape[axis]}, v)"
+                f"it must be ({self.shape[1]},) or ({self.shape[1]}, v)"
             )
+        return x
 
     def _product(self, index: int) -> Product:
         if not self._products:
@@ -178,4 +179,6 @@ class CodedMatrix(LinearOperator):
 
 
 def _dense(x: Any) -> Array:
+    if type(x) is np.ndarray:
+        return x
     return x.toarray() if scipy.sparse.issparse(x) else _checks.array("the vector", x)

@@ -22,6 +22,7 @@ class Operand:
         self.values, self._mapping = values, mapping
         self.shape: tuple[int, int] = (int(values.shape[0]), int(values.shape[1]))
         self.sparse = scipy.sparse.issparse(values)
+        self.in_memory = mapping is None and not self.sparse
         self.dtype = _checks.floating("A", values.dtype)
 
     @classmethod
@@ -41,9 +42,10 @@ class Operand:
 
     def tile(self, rows: slice, columns: slice) -> Array:
         """Return these entries as a dense array, which may be a view."""
-        if self._mapping is not None:  # or a file's pages would add up in the root's memory
-            self._mapping.madvise(mmap.MADV_DONTNEED)
         tile = self.values[rows, columns]
+        if self._mapping is not None:  # or a file's pages would add up in the root's memory
+            tile = np.array(tile)
+            self._mapping.madvise(mmap.MADV_DONTNEED)
         return tile.toarray() if self.sparse else tile
 
     def reduce_rows(self, measure: Any, combine: np.ufunc) -> Array:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from typing import Any
 
 from codedla._checks import Array
@@ -20,6 +19,7 @@ class Decoder:
         self.needed = layout.code.k + 2 * demand.errors
         self.guaranteed = demand.workers - demand.lost
         code = layout.code
+        self.copy_of: list[int] = code._copy_of.tolist()
         self.plan = functools.lru_cache(_PLANS)(lambda known: code._plan(sorted_indices(known)))
         # By codeword: the pieces in someone's own share, as (index, worker, place in its order).
         self.own: list[list[tuple[int, int, int]]] = [[] for _ in range(layout.codewords)]
@@ -42,15 +42,25 @@ class Replies:
         self.blocks: list[dict[int, Array]] = [{} for _ in range(decoder.layout.codewords)]
         self.plans: dict[int, Plan] = {}
         self.senders: dict[tuple[int, int], int] = {}  # by (codeword, index)
+        self.gain = 1.0  # the largest of the plans'
         self.too_noisy = False
+        self._mixed = False
         self._noisy: set[int] = set()
         self._changed: set[int] = set()
-        self._heard: Counter[int] = Counter()
-        self._asked: Counter[int] = Counter()
+        self._heard = [0] * len(decoder.layout.held)
+        self._asked = [0] * decoder.layout.codewords
 
     @property
     def complete(self) -> bool:
         return len(self.plans) == len(self.blocks)
+
+    def plain_pieces(self) -> list[Array] | None:
+        """Return the data pieces in order, if all have arrived as they are."""
+        if not self.complete or self._mixed:
+            return None
+        copy_of, k = self._decoder.copy_of, self._decoder.layout.code.k
+        by_place = ({copy_of[index]: value for index, value in b.items()} for b in self.blocks)
+        return [values[place] for values in by_place for place in range(k)]
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
         self._heard[worker] += 1
@@ -71,6 +81,8 @@ class Replies:
                 if plan.gain <= self._limit:
                     self.plans[codeword] = plan
                     self._noisy.discard(codeword)
+                    self.gain = max(self.gain, plan.gain)
+                    self._mixed |= len(plan.wanted) > 0
                 elif plan.gain <= self._fallback:
                     self._noisy.add(codeword)
         self._changed.clear()

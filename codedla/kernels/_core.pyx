@@ -96,6 +96,11 @@ cdef class Rows:
             if self.views[i].len != nbytes:
                 raise ValueError(f"expected rows of {nbytes} bytes, not {self.views[i].len}")
 
+    cdef void advance(self, Py_ssize_t nbytes) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            self.pointers[i] = <char *> self.pointers[i] + nbytes
+
     def __dealloc__(self):
         cdef Py_ssize_t i
         for i in range(self.count):
@@ -123,14 +128,21 @@ def hadamard(out, x, int axis, int real_size):
         PyBuffer_Release(&target)
 
 
-def combine(out, rows, const double[:, ::1] weights, int64_t length, int real_size):
-    cdef int64_t m = weights.shape[0], k = weights.shape[1]
+def combine(out, rows, const double[:, :, ::1] weights, int64_t length, int real_size):
+    """Each row is cut into as many equal runs as there are matrices of weights."""
+    cdef int64_t runs = weights.shape[0], m = weights.shape[1], k = weights.shape[2], run
     cdef Rows target = Rows(out, m, length * real_size, True)
     cdef Rows source = Rows(rows, k, length * real_size, False)
     cdef const cdl_real_kernels *chosen = kernels(real_size)
-    cdef int status
+    cdef int status = CDL_OK
+    length //= runs
     with nogil:
-        status = chosen.combine(target.pointers, source.pointers, &weights[0, 0], m, k, length)
+        for run in range(runs):
+            status |= chosen.combine(
+                target.pointers, source.pointers, &weights[run, 0, 0], m, k, length
+            )
+            target.advance(length * real_size)
+            source.advance(length * real_size)
     checked(status)
 
 

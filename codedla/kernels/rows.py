@@ -22,9 +22,10 @@ def _reals(row: Array) -> tuple[int, int]:
 
 
 def combine(weights: Array, out: Rows, rows: Rows) -> None:
-    """Set ``out`` to ``weights @ rows``."""
+    """Set ``out`` to ``weights @ rows``. A stack of weights takes equal runs of each row."""
     if len(out):
-        _core.combine(out, rows, np.ascontiguousarray(weights, np.float64), *_reals(out[0]))
+        stack = np.ascontiguousarray(weights if weights.ndim == 3 else weights[None], np.float64)
+        _core.combine(out, rows, stack, *_reals(out[0]))
 
 
 def replay(schedule: Schedule, out: Rows, rows: Rows) -> None:

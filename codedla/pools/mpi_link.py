@@ -10,32 +10,35 @@ There, each chunk is small, and waits for a *credit* that says the one before ha
 No request is ever cancelled, and each keeps its buffer alive until it completes.
 """
 
+import math
 import os
 import pickle
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
 from codedla.pools import launcher
-from codedla.pools.protocol import Death, Delivery, Payload, size
+from codedla.pools.payloads import Payload, allocate, size
+from codedla.pools.protocol import Death, Delivery, flatten, inflate
 
 _HEAD, _BODY = 1, 2
-_INLINE_BYTES = 3 * 1024  # with the rest of the head, below every MPI's eager limit
+_INLINE_BYTES = 48 * 1024
 _CHUNK_BYTES = 2**30  # Open MPI refuses counts of 2**31
 _CREDITED_CHUNK_BYTES = 62 * 1024  # four of MPICH's cells
 _CREDIT = b"+"
 
 # MPI moves only inside its calls, and a little in each, so a waiting rank polls in bursts. It
 # yields between them at first, and later sleeps for a small part of the time it has waited.
-_BURST = 8
-_YIELD_SECONDS = 2e-4
-_SLEEP_SHARE, _LONGEST_SLEEP, _IDLE_SECONDS, _IDLE_SLEEP = 1 / 8, 1e-3, 0.5, 4e-3
-_SLOW_BYTES_A_SECOND = 2e8  # a body may still be moving until it could have at this rate
+_BURST, _DOZES = 8, 8
+_YIELD_SECONDS = 1e-3
+_SLEEP_SHARE, _LONGEST_SLEEP, _IDLE_SECONDS, _IDLE_SLEEP = 1 / 16, 5e-4, 0.5, 4e-3
+# A rank stays awake for as long as a body would take at these rates. One that the receiver
+# copies by itself needs little help.
+_BYTES_A_SECOND, _SINGLE_COPY_BYTES_A_SECOND = 2e8, 2e10
 _FAILURE_CHECK_SECONDS = 0.05
 
 _FAILED = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING)
@@ -79,19 +82,25 @@ class _Peer:
         self.chunks: deque[tuple[memoryview, bool]] = deque()  # and whether a credit answers it
         self.awaits_credit = False
 
+    def busy(self) -> bool:
+        return bool(self.heads or self.incoming or self.sends or self.awaits_credit)
+
 
 class MpiLink:
     def __init__(self, comm: MPI.Comm) -> None:
-        self.asleep = False
+        self.asleep = self.patient = False
         self.comm = comm
         self.credited: set[int] = set()  # the ranks whose bodies wait for credits
         self.dead: set[int] = set()
         self._peers: dict[int, _Peer] = {}  # only those with something in progress
-        self._lost: list[_Peer] = []  # the dead's requests may never complete
+        self._known: dict[int, _Peer] = defaultdict(_Peer)  # the dead's keep their buffers
         self._arrived: list[Delivery] = []
+        alone = single_copy() and MPI.get_vendor()[0] == "MPICH"
+        self._rate = _SINGLE_COPY_BYTES_A_SECOND if alone else _BYTES_A_SECOND
         self._status = MPI.Status()
-        self._active = time.monotonic()  # when something last moved, or should have stopped
-        self._failure_check = 0.0 if launcher.fault_tolerant() else float("inf")
+        self._spoke = time.monotonic()  # when a message last left or came; more follow soon
+        self._moving = 0.0  # until when a body may be on its way
+        self._failure_check = 0.0 if launcher.fault_tolerant() else math.inf
 
     def send(
         self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
@@ -102,31 +111,38 @@ class MpiLink:
         inline = [bytes(payload[0])] if payload and payload[0].nbytes <= _INLINE_BYTES else []
         body = payload[len(inline) :]
         credit = rank in self.credited
-        head = pickle.dumps((message, urgent, inline, [part.nbytes for part in body], credit))
+        head = pickle.dumps(
+            (flatten(message), urgent, inline, [part.nbytes for part in body], credit)
+        )
         peer = self._peer(rank)
-        peer.chunks.extend((chunk, credit) for chunk in _chunks(body, credit))
-        self._expect(size(body))
+        self._spoke = time.monotonic()
+        if body:
+            peer.chunks.extend((chunk, credit) for chunk in _chunks(body, credit))
+            self._expect(size(body))
         try:
             peer.sends.append(self.comm.Isend(head, rank, _HEAD))
             self._push(rank, peer)
         except MPI.Exception as error:
             self._bury(rank, error)
+        if not peer.busy():
+            self._peers.pop(rank, None)
 
     def receive(self, timeout: float) -> list[Delivery]:
         end = time.monotonic() + timeout
         while True:
-            for _ in range(_BURST if timeout else 2):
-                self._poll()
-                if self._arrived:
-                    arrived, self._arrived = self._arrived, []
-                    return arrived
+            self._probe(_BURST if timeout else 2)
+            if self._peers:
+                self._advance()
+            if self._arrived:
+                arrived, self._arrived, self._spoke = self._arrived, [], time.monotonic()
+                return arrived
             now = time.monotonic()
             if now >= self._failure_check:
                 self._check_failures()
             elif now >= end:
                 return []
             else:
-                self._pause(now - self._active, end - now)
+                self._pause(now - max(self._spoke, self._moving), end - now)
 
     def busy(self) -> bool:
         """Say whether any transfer is unfinished."""
@@ -134,56 +150,75 @@ class MpiLink:
 
     def _pause(self, quiet: float, most: float) -> None:
         self.asleep = True
-        if quiet < _YIELD_SECONDS:
+        if quiet < (0 if self.patient else _YIELD_SECONDS):
             os.sched_yield()
+        elif quiet > _IDLE_SECONDS:
+            time.sleep(min(_IDLE_SLEEP, most))
+        elif self.patient and most > _DOZES * _LONGEST_SLEEP and self._only_sending():
+            # On a shared core each waking finds the caches cold, so run as little as can be.
+            sleep, probe = time.sleep, self.comm.Iprobe
+            for _ in range(_DOZES):
+                sleep(_LONGEST_SLEEP)
+                if probe() or probe():
+                    break
         else:
-            longest = _LONGEST_SLEEP if quiet < _IDLE_SECONDS else _IDLE_SLEEP
-            time.sleep(min(quiet * _SLEEP_SHARE, longest, most))
+            time.sleep(min(quiet * _SLEEP_SHARE, _LONGEST_SLEEP, most))
         self.asleep = False
 
+    def _only_sending(self) -> bool:
+        """Say whether a probe would notice all that needs attention, and cannot fail."""
+        receiving = any(peer.heads or peer.incoming for peer in self._peers.values())
+        return not receiving and self._failure_check == math.inf
+
     def _peer(self, rank: int) -> _Peer:
-        return self._peers.get(rank) or self._peers.setdefault(rank, _Peer())
+        return self._peers.setdefault(rank, self._known[rank])
 
     def _expect(self, nbytes: int) -> None:
-        self._active = max(self._active, time.monotonic() + nbytes / _SLOW_BYTES_A_SECOND)
+        self._moving = max(self._moving, time.monotonic() + nbytes / self._rate)
 
-    def _poll(self) -> None:
+    def _probe(self, tries: int) -> None:
+        probe, status = self.comm.Improbe, self._status
         try:
-            while (found := self.comm.Improbe(MPI.ANY_SOURCE, _HEAD, self._status)) is not None:
-                head = bytearray(self._status.Get_count())
-                self._peer(self._status.source).heads.append((found.Irecv(head), head))
+            while tries:
+                if (found := probe(MPI.ANY_SOURCE, _HEAD, status)) is None:
+                    tries -= 1
+                else:
+                    head, tries = bytearray(status.Get_count()), 1
+                    self._peer(status.source).heads.append((found.Irecv(head), head))
         except MPI.Exception as error:
             if error.Get_error_class() not in _FAILED:
                 raise
             self._check_failures()
-        if not self._peers:
-            return
+
+    def _advance(self) -> None:
         for rank, peer in list(self._peers.items()):
             try:
-                self._read_heads(rank, peer)
-                self._read_bodies(rank, peer)
+                if peer.heads:
+                    self._read_heads(rank, peer)
+                if peer.incoming:
+                    self._read_bodies(rank, peer)
                 self._push(rank, peer)
             except MPI.Exception as error:
                 self._bury(rank, error)
-            if not (peer.heads or peer.incoming or peer.sends or peer.awaits_credit):
+            if not peer.busy():
                 self._peers.pop(rank, None)
         if not self._peers:
-            self._active = time.monotonic()
+            self._moving = 0.0
 
     def _read_heads(self, rank: int, peer: _Peer) -> None:
         while peer.heads and peer.heads[0][0].Test():
             head = peer.heads.popleft()[1]
-            self._expect(0)
             if head == _CREDIT:
                 peer.awaits_credit = False
                 self._expect(_CREDITED_CHUNK_BYTES)
                 continue
-            message, urgent, inline, sizes, credit = pickle.loads(head)
-            body = [np.empty(nbytes, np.uint8).data for nbytes in sizes]
+            flat, urgent, inline, sizes, credit = pickle.loads(head)
+            message = inflate(flat)
+            body = allocate(sizes) if sizes else []
             payload = [memoryview(part) for part in inline] + body
             if rank in self.dead:
                 continue
-            if urgent:
+            if urgent or not (body or peer.incoming):
                 self._arrived.append((rank, message, payload))
             else:
                 peer.incoming.append(
@@ -226,8 +261,7 @@ class MpiLink:
     def _bury(self, rank: int, error: MPI.Exception | None = None) -> None:
         if error is not None and error.Get_error_class() not in _FAILED:
             raise error
-        if rank in self._peers:
-            self._lost.append(self._peers.pop(rank))
+        self._peers.pop(rank, None)
         if rank not in self.dead:
             self.dead.add(rank)
             self._arrived.append((rank, Death("MPI reports that its process failed"), []))

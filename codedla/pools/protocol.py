@@ -29,17 +29,13 @@ Finish follow only if some worker never said Bye: see ``mpi_exit``.
 """
 
 import enum
-import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import cloudpickle
-
 from codedla.pools.hosts import Place
+from codedla.pools.payloads import Payload
 
 ROOT = 0
-# Arrays from this size up travel as raw buffers. Smaller ones are cheaper copied than sent apart.
-_RAW_BYTES = 32 * 1024
 
 
 class Stage(enum.IntEnum):
@@ -55,6 +51,7 @@ class Hello(NamedTuple):
 
 class Welcome(NamedTuple):
     threads: int
+    crowded: bool  # it shares a core with other workers
 
 
 class Store(NamedTuple):
@@ -124,8 +121,6 @@ class Death(NamedTuple):
     crashed: bool = False  # by its own doing, and so no straggler
 
 
-# The pickle, then its raw buffers.
-Payload: TypeAlias = list[memoryview]
 Delivery: TypeAlias = tuple[int, Any, Payload]  # sender, message, payload
 
 
@@ -156,6 +151,7 @@ class Link(Protocol):
     """Carries messages between ranks. No method waits for any one of them."""
 
     asleep: bool  # set while `receive` is at a point where an interrupt loses nothing
+    patient: bool  # others need the core more than this rank needs its next message soon
 
     def send(
         self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
@@ -166,26 +162,28 @@ class Link(Protocol):
         """Move all transfers along until some message has arrived, or for ``timeout`` seconds."""
 
 
-def pack(value: Any, *, functions: bool = False) -> Payload:
-    """Serialise ``value`` without copying its large arrays; closures too, if ``functions``."""
-    buffers: Payload = []
-
-    def in_band(buffer: pickle.PickleBuffer) -> bool:
-        raw = buffer.raw()
-        if raw.nbytes >= _RAW_BYTES:
-            buffers.append(raw)
-        return raw.nbytes < _RAW_BYTES
-
-    try:
-        data = (cloudpickle if functions else pickle).dumps(value, 5, buffer_callback=in_band)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise TypeError(f"this cannot be sent to another process: {error}") from error
-    return [memoryview(data), *buffers]
-
-
-def unpack(payload: Payload) -> Any:
-    return pickle.loads(payload[0], buffers=payload[1:])
+_MESSAGES = (
+    Hello,
+    Welcome,
+    Store,
+    Task,
+    More,
+    End,
+    Reply,
+    Failure,
+    Stop,
+    Bye,
+    Release,
+    Leaving,
+    Finish,
+)
+_NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
 
 
-def size(payload: Payload) -> int:
-    return sum(part.nbytes for part in payload)
+def flatten(message: Any) -> tuple[int, tuple[Any, ...]]:
+    """Return a message as built-in values, which pickle several times faster than a class."""
+    return _NUMBERS[type(message)], tuple(message)
+
+
+def inflate(flat: tuple[int, tuple[Any, ...]]) -> Any:
+    return tuple.__new__(_MESSAGES[flat[0]], flat[1])

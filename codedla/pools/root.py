@@ -14,20 +14,18 @@ from numpy.typing import ArrayLike
 from codedla._errors import CodedlaError, RoundTimeout, WorkerError
 from codedla.pools import hosts
 from codedla.pools.hosts import Place
+from codedla.pools.payloads import Payload, pack, size
 from codedla.pools.protocol import (
     Bye,
     Death,
     Failure,
     Hello,
     Link,
-    Payload,
     Reply,
     Stop,
     Store,
     Update,
     Welcome,
-    pack,
-    size,
 )
 from codedla.pools.report import Tally, WorkerTally
 from codedla.pools.settings import Settings, paces
@@ -74,7 +72,7 @@ class Root:
         self.tally = Tally(settings.emulate is not None)
         self.places: dict[int, Place] = {}
         self.threads: list[int] = []  # the root's, then each worker's
-        self.crowded = False
+        self.crowded, self.cores = False, 0  # of the workers in use
         self.dead: set[int] = set()
         self.gone: set[int] = set()  # said Bye
         self.closed = False
@@ -106,9 +104,10 @@ class Root:
         places = [self.places.setdefault(w, mine._replace(host="unknown")) for w in everyone]
         shares = hosts.core_shares([mine, *places])
         self.threads = [max(1, int(share)) for share in shares]
-        self.crowded = min(hosts.core_shares(places[: self.settings.workers])) < 1
+        cores = hosts.core_shares(places[: self.settings.workers])
+        self.crowded, self.cores = min(cores) < 1, round(sum(cores))
         for worker in everyone:
-            self.send(worker, Welcome(self.threads[worker + 1]))
+            self.send(worker, Welcome(self.threads[worker + 1], self.crowded))
         self.tally.workers = [
             WorkerTally(w, w + 1, places[w].host, dead=w in self.dead)
             for w in range(self.settings.workers)
@@ -156,10 +155,10 @@ class Root:
             self._link.send(worker + 1, message, payload or [], isinstance(message, Stop))
             self._in_link = False
 
-    def receive(self, timeout: float) -> list[tuple[int, Reply, Payload]]:
+    def receive(self, timeout: float, patient: bool = False) -> list[tuple[int, Reply, Payload]]:
         """Take in what has arrived within ``timeout`` seconds, and return the replies."""
         self._enter_link()
-        replies = []
+        self._link.patient, replies = patient, []
         try:
             deliveries = self._link.receive(timeout)
         except KeyboardInterrupt:
@@ -244,7 +243,7 @@ class Root:
     def wait(self, what: str, awaited: Callable[[], list[int]], least_timeout: float) -> None:
         patience = Patience(what, max(self.settings.timeout, least_timeout), 3 * WARN_SECONDS)
         while awaited():
-            self.receive(patience.left(awaited, self.names))
+            self.receive(patience.left(awaited, self.names), self.crowded)
             self.raise_errors()
 
     def store(self, key: int, batches: Iterable[dict[int, Update]]) -> None:

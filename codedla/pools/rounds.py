@@ -8,7 +8,8 @@ import numpy as np
 
 from codedla._errors import DecodeError
 from codedla.pools import root as root_module
-from codedla.pools.protocol import End, More, Payload, Reply, Stage, Task, pack, unpack
+from codedla.pools.payloads import Payload, pack, unpack
+from codedla.pools.protocol import End, More, Reply, Stage, Task
 from codedla.pools.root import Patience, Root
 
 # Waiting this long for a plain piece costs about as much as decoding in its place.
@@ -113,6 +114,7 @@ class _Round:
 
     def run(self, deadline: float, usual_seconds: float) -> None:
         root, end = self._root, self.start + deadline
+        long = self._crowded and usual_seconds > 2 * _HOLD_SECONDS
         warn_after = max(root_module.WARN_SECONDS, 3 * usual_seconds)
         patience = Patience("a round", root.settings.timeout, warn_after)
         for worker in sorted(self._unsent):
@@ -137,7 +139,8 @@ class _Round:
                 )
             wake = min(end, self._release_at if self._held else math.inf)
             wait = min(patience.left(self._awaited, root.names), max(0.0, wake - now))
-            for worker, reply, payload in root.receive(wait):
+            patient = long and len(self._working) > root.cores
+            for worker, reply, payload in root.receive(wait, patient):
                 if reply.serial == self._serial:
                     self._take(worker, reply, payload)
             root.raise_errors()

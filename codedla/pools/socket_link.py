@@ -15,9 +15,8 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-import numpy as np
-
-from codedla.pools.protocol import Death, Delivery, Payload
+from codedla.pools.payloads import Payload, allocate
+from codedla.pools.protocol import Death, Delivery, flatten, inflate
 
 _LENGTH = struct.Struct("<Q")
 _MOST_BYTES = 2**30  # in one system call
@@ -36,9 +35,9 @@ class _Peer:
             yield (length := memoryview(bytearray(_LENGTH.size)))
             yield (head := memoryview(bytearray(*_LENGTH.unpack(length))))
             message, sizes = pickle.loads(head)
-            payload = [np.empty(size, np.uint8).data for size in sizes]
+            payload = allocate(sizes)
             yield from payload
-            arrived.append((self.rank, message, payload))
+            arrived.append((self.rank, inflate(message), payload))
             del payload
 
     def read(self) -> None:
@@ -68,7 +67,7 @@ class SocketLink:
     """``obituary(rank)`` says why a peer's socket closed."""
 
     def __init__(self, streams: dict[int, socket.socket], obituary: Callable[[int], Death]) -> None:
-        self.asleep = False
+        self.asleep = self.patient = False
         self._obituary = obituary
         self._arrived: list[Delivery] = []
         self._peers = {rank: _Peer(rank, s, self._arrived) for rank, s in streams.items()}
@@ -81,7 +80,7 @@ class SocketLink:
         self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
     ) -> None:
         if peer := self._peers.get(rank):
-            head = pickle.dumps((message, [part.nbytes for part in payload or []]))
+            head = pickle.dumps((flatten(message), [part.nbytes for part in payload or []]))
             peer.outgoing.extend([memoryview(_LENGTH.pack(len(head)) + head), *(payload or [])])
             self._write(peer)
 

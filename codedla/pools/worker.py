@@ -8,8 +8,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from codedla._errors import CodedlaError
 from codedla.pools import hosts
+from codedla.pools.payloads import Payload, pack, size, unpack
 from codedla.pools.protocol import (
     ROOT,
     Block,
@@ -20,7 +23,6 @@ from codedla.pools.protocol import (
     Hello,
     Link,
     More,
-    Payload,
     Release,
     Reply,
     Stage,
@@ -29,9 +31,10 @@ from codedla.pools.protocol import (
     Store,
     Task,
     Welcome,
-    pack,
-    unpack,
 )
+
+# After this much work on a shared core, its neighbours have as much to do. Leave it to them.
+_LONG_SECONDS, _LONG_BYTES = 1e-3, 2**19
 
 
 class RootDied(CodedlaError):
@@ -44,13 +47,16 @@ class Worker:
         self._inbox: deque[tuple[Any, Payload]] = deque()
         self._blocks: dict[int, Block] = {}
         self._acknowledged = -1
+        self._crowded = False
 
     def serve(self) -> bool:
         """Obey the root until it releases us. Return whether nothing is left in flight."""
         self._link.send(ROOT, Hello(hosts.here()))
         with contextlib.ExitStack() as limits:
+            limits.enter_context(np.errstate(all="ignore"))  # workers print nothing
             while not isinstance(message := self._peek(math.inf), Stop):
                 if isinstance(message, Welcome):
+                    self._crowded = message.crowded
                     limits.enter_context(hosts.limited_threads(message.threads))
                 self._obey(*self._take())
         self._blocks.clear()
@@ -86,6 +92,7 @@ class Worker:
             if isinstance(message, Task):
                 self._work(message, payload)
             else:
+                self._link.patient = self._crowded and size(payload) > _LONG_BYTES
                 if message.key is not None:
                     self._blocks[message.key] = unpack(payload)(self._blocks.get(message.key))
                 self._reply(message.serial, Stage.DONE)
@@ -97,7 +104,9 @@ class Worker:
 
     def _work(self, task: Task, payload: Payload) -> None:
         block, request = self._blocks[task.key], unpack(payload)
+        start = time.thread_time()
         held = self._stream(task, block.own(request), Stage.OWN, Stage.HELD)
+        self._link.patient = self._crowded and time.thread_time() - start > _LONG_SECONDS
         if held and isinstance(more := self._peek(math.inf), More):
             self._take()
             self._stream(task, block.extra(request, more.wanted), Stage.EXTRA, Stage.DONE)
@@ -108,7 +117,7 @@ class Worker:
         self, task: Task, steps: Iterator[Step | None], during: Stage, after: Stage
     ) -> bool:
         """Work through ``steps`` and send their pieces. Return False if a message cut in."""
-        due = sent = time.monotonic()
+        due = sent = looked = time.monotonic()
         ready: dict[int, Any] = {}
         overruns = 0
         if self._inbox or (task.pace == math.inf and self._peek(math.inf) is not None):
@@ -123,11 +132,14 @@ class Worker:
                         return False
                 if step.last:
                     break
-            if self._peek(0) is not None:
-                return False
-            if ready and time.monotonic() - sent >= task.gather:
+            # After a step the caches are cold, and even a look for messages is slow.
+            if (now := time.monotonic()) - looked >= task.gather / 4:
+                if self._peek(0) is not None:
+                    return False
+                looked = now
+            if ready and now - sent >= task.gather:
                 self._reply(task.serial, during, ready, overruns)
-                ready, overruns, sent = {}, 0, time.monotonic()
+                ready, overruns, sent = {}, 0, now
         self._reply(task.serial, after, ready, overruns)
         return True
 

@@ -1,0 +1,72 @@
+"""What the benchmarks share: timing side by side, starting MPI, and printing against targets."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+DATA = Path(os.environ.get("CODEDLA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def under_mpiexec(ranks: int, seconds: int = 600) -> None:
+    """Start this script again under mpiexec and exit with its status, unless it is a rank."""
+    if "PMI_RANK" in os.environ or "PMIX_RANK" in os.environ:
+        return
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    launcher = shutil.which("mpiexec", path=path) or sys.exit("mpiexec was not found")
+    environment = {
+        **os.environ,
+        "OMP_NUM_THREADS": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    }
+    command = ["timeout", str(seconds), launcher, "-n", str(ranks), sys.executable, *sys.argv]
+    sys.exit(subprocess.call(command, env=environment))
+
+
+def side_by_side(
+    calls: Sequence[Callable[[], object]], turns: int = 9, repeat: int = 1
+) -> list[float]:
+    """Return each call's median seconds. They take turns, so that noise falls on all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(turns):
+        for call, seen in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            for _ in range(repeat):
+                call()
+            seen.append((time.perf_counter() - start) / repeat)
+    return [statistics.median(seen) for seen in times]
+
+
+def check_product(y: np.ndarray, A: np.ndarray, x: np.ndarray) -> None:
+    bound = 1e-10 * np.multiply.outer(np.linalg.norm(A, axis=1), np.linalg.norm(x, axis=0))
+    if not (np.abs(y - A @ x) <= bound).all():
+        raise SystemExit("a product is wrong")
+
+
+def row(*cells: object) -> None:
+    print(
+        "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |",
+        flush=True,
+    )
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    print("|" + "---|" * len(names))
+
+
+def at_most(value: float, target: float) -> str:
+    return f"{value:.2f} (at most {target:g}{'' if value <= target else ': MISSED'})"
+
+
+def at_least(value: float, target: float) -> str:
+    return f"{value:.2f} (at least {target:g}{'' if value >= target else ': MISSED'})"
