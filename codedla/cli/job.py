@@ -67,6 +67,7 @@ class Job:
     report: Path | None = None
     quiet: bool = False
     emulate: Path | None = None
+    files: tuple[Path, ...] = ()  # the command's own, which the report must not replace
 
     def say(self, text: str) -> None:
         if not self.quiet:
@@ -104,6 +105,8 @@ class Job:
     def _prepare(self) -> Any:
         if self.report is not None:
             atomic.check_writable(self.report)
+            if self.report.resolve() in {p.resolve() for p in (*self.files, self.emulate) if p}:
+                raise ValueError(f"--report {self.report} would overwrite another of the files")
         if self.emulate is None:
             return None
         from codedla.io.traces import read_times

@@ -38,14 +38,12 @@ def multiply(
     A and X are .npy, sparse .npz or Matrix Market files, which may be gzipped. A is spread over
     the workers, and X, a vector or a block of them, is sent to each.
     """
-    job = Job(workers, timeout, report, quiet, emulate)
+    job = Job(workers, timeout, report, quiet, emulate, files=(a, x, output))
 
     def work(pool: "Pool") -> None:
         from codedla.io import matrices
 
         matrices.check_output(output)
-        if report is not None and report.resolve() in {path.resolve() for path in (a, x, output)}:
-            raise ValueError(f"--report {report} would overwrite an input or the output")
         matrix, vectors = matrices.read_matrix(a), matrices.read_matrix(x)
         if matrix.ndim != 2 or vectors.ndim not in (1, 2) or vectors.shape[0] != matrix.shape[1]:
             raise ValueError(

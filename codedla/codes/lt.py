@@ -43,7 +43,10 @@ class LT(PeelingCode):
         degrees = 1 + self._random.choice(unknown, count, p=_robust_soliton(unknown))
         sums = list(self._draws(self.k, (degrees * self.k // unknown).tolist()))
         if not systematic:
-            _make_peelable(sums, self.k)
+            # Where there is room for several peelable groups, no few blocks are indispensable.
+            groups = max(1, self.n // (self.k + self.k // 4))
+            for group in range(groups):
+                sums[group::groups] = _peelable(sums[group::groups], self.k)
         self._define([[*members, self.k + index] for index, members in enumerate(sums)])
 
 
@@ -58,7 +61,7 @@ def _robust_soliton(k: int) -> Array:
     return weights / weights.sum()
 
 
-def _make_peelable(sums: list[list[int]], k: int) -> None:
+def _peelable(sums: list[list[int]], k: int) -> list[list[int]]:
     """Peel all the sums, and wherever that stalls, change one so that it has a single unknown."""
     unknown = [set(members) for members in sums]
     users: list[list[int]] = [[] for _ in range(k)]
@@ -83,6 +86,7 @@ def _make_peelable(sums: list[list[int]], k: int) -> None:
                 unknown[user].remove(symbol)
                 if len(unknown[user]) == 1:
                     ready.append(user)
+    return sums
 
 
 def layout(demand: Demand) -> Layout:

@@ -59,7 +59,7 @@ class Encoder:
         direct = A.in_memory and A.values.flags.c_contiguous and A.values.dtype == storage.copies
         self._whole = A.shape[0] // self._height if direct and len(layers) == 1 else 0
         # Whole pieces take no room in a slab, but a strip of them is loaded to be encoded.
-        room = max(layout.data_pieces - self._whole, layout.data_pieces // 2) + len(parity)
+        room = max(layout.data_pieces - self._whole, layout.data_pieces // 2, 1) + len(parity)
         entries = _SLAB_BYTES // storage.work.itemsize // room
         self._width = max(1, min(A.shape[1], entries))
         self._depth = max(1, min(self._height, entries // self._width))

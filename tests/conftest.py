@@ -1,0 +1,39 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from support import DATA
+
+import codedla
+from codedla.kernels import _core
+
+collect_ignore = ["programs", "in_ranks"]  # these run under mpiexec, started by other tests
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def pool():
+    with codedla.LocalPool(7, timeout=60) as shared:
+        yield shared
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip(f"no real data in {DATA}; set CODEDLA_TEST_DATA")
+    return DATA
+
+
+@pytest.fixture(params=_core.supported())
+def isa(request):
+    before = _core.selected()
+    _core.select(request.param)
+    yield request.param
+    _core.select(before)

@@ -1,0 +1,136 @@
+"""Checks and faults that the tests and their MPI programs share."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import scipy.sparse
+
+from codedla.pools.protocol import Step
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("CODEDLA_TEST_DATA", ROOT.parent / "shared" / "data"))
+FLOAT_CODES = ["mds", "rs", "polar", "lt", "ldpc", "repetition"]
+
+
+def dense(A):
+    return A.toarray() if scipy.sparse.issparse(A) else np.asarray(A)
+
+
+def assert_product(y, A, x):
+    """The promise: each entry is right against the norms of its row and the vector."""
+    wide = np.result_type(A.dtype, x.dtype, np.float64)
+    A, x = dense(A).astype(wide), x.astype(wide)
+    assert y.shape == (len(A), *x.shape[1:])
+    bound = np.multiply.outer(np.linalg.norm(A, axis=1), np.linalg.norm(x, axis=0))
+    bound *= 1e-4 if y.dtype.char in "fF" else 1e-10
+    error = np.abs(y - A @ x)
+    assert (error <= bound).all(), (
+        f"{np.max(error / np.maximum(bound, 1e-300)):.3g} times the bound"
+    )
+
+
+def normal(shape, dtype=np.float64, seed=0):
+    random = np.random.default_rng(seed)
+    values = random.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * random.standard_normal(shape)
+    return values.astype(dtype)
+
+
+def until(condition, seconds=30):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "gave up waiting"
+        time.sleep(0.002)
+
+
+def stop(pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    until(lambda: all(psutil.Process(pid).status() == psutil.STATUS_STOPPED for pid in pids))
+
+
+@contextlib.contextmanager
+def frozen(pids):
+    stop(pids)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+@contextlib.contextmanager
+def silent(pool, workers):
+    """These workers answer no round, and the rest at once."""
+    before = pool._root.settings
+    pool._root.emulate([np.inf if w in workers else 0 for w in range(pool.workers)])
+    try:
+        yield
+    finally:
+        pool._root.settings = before
+
+
+def column(pool, name):
+    return np.array([worker[name] for worker in pool.report().to_dict()["workers"]])
+
+
+def resident(pids):
+    return np.array([psutil.Process(pid).memory_info().rss for pid in pids]) / 2**20
+
+
+def corrupt(matrix, workers, damage):
+    """From now on, these workers apply ``damage`` in place to each of their results."""
+
+    def update(block):
+        def multiply(part, request):
+            result = type(block)._multiply(block, part, request)
+            damage(result)
+            return result
+
+        block._multiply = multiply
+        return block
+
+    product = matrix._products[0]
+    product._pool._root.store(product._key, [dict.fromkeys(workers, update)])
+
+
+class Calls:
+    """The least driver: worker w answers ``function(w, request)``."""
+
+    def __init__(self, pool, function):
+        class Block:
+            def __init__(self, worker):
+                self.worker = worker
+
+            def own(self, request):
+                yield Step(self.worker, function(self.worker, request), 1.0, True)
+
+        self.pool, self.key = pool, pool._root.new_serial()
+        updates = {w: lambda _, w=w: Block(w) for w in range(pool.workers)}
+        pool._root.store(self.key, [updates])
+
+    def __call__(self, request=None, needed=None):
+        self.answers, self.needed = {}, needed or self.pool.workers
+        self.pool._rounds.run(self.key, request, self)
+        return self.answers
+
+    def add(self, worker, piece, value):
+        self.answers[worker] = value
+        return True
+
+    def enough(self, finished):
+        return len(self.answers) >= self.needed
+
+    def wanted(self, worker):
+        return []
+
+
+def worker_pids(pool):
+    answers = Calls(pool, lambda worker, request: os.getpid())()
+    return [answers[worker] for worker in range(pool.workers)]
