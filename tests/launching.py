@@ -60,7 +60,7 @@ def run(command, *, seconds=120, env=None, status=0, **options):
         )
     finally:
         left = _end_leftovers(mark)
-    story = f"status {done.returncode}\n{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
+    story = f"status {done.returncode}\n{done.stdout[-600:]}\n{done.stderr[-6000:]}"
     assert done.returncode != 124, f"the job hung: {story}"
     assert done.returncode != 0 if status is None else done.returncode == status, story
     assert not left, f"processes were left: {left}"

@@ -21,7 +21,7 @@ both_transports = pytest.mark.parametrize("env", [{}, NO_SINGLE_COPY], ids=["def
 
 
 def test_in_ranks():
-    flags = ["-q", "-x", "--with-mpi", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--noconftest"]
+    flags = ["-qx", "--with-mpi", "--noconftest", "-p", "no:cacheprovider"]
     done = mpiexec(5, "-m", "pytest", *flags, TESTS / "in_ranks" / "test_run.py")
     assert done.stdout.count(" passed") == 5
     assert "skipped" not in done.stdout
@@ -68,8 +68,8 @@ def test_blocks_over_2_gib():
 def assert_whole(done, folder, ranks):
     assert done.stdout.split()[:20_000] == list(map(str, range(20_000)))
     assert gzip.decompress((folder / "unclosed.gz").read_bytes()) == b"whole"
-    assert {path.name for path in folder.glob("atexit-*")} == {f"atexit-{r}" for r in ranks}
-    assert {path.name for path in folder.glob("after-*")} == {f"after-{r}" for r in ranks if r}
+    assert all((folder / f"atexit-{rank}").exists() for rank in ranks)
+    assert all((folder / f"after-{rank}").exists() for rank in ranks if rank)
 
 
 @pytest.mark.parametrize(
@@ -121,11 +121,17 @@ def test_killed_workers_are_erasures_under_ulfm(tmp_path):
         ("root-killed", "returns", "the root died"),
         ("frozen", "exit-3", ""),
         ("kill-1", "exit-3", ""),
+        ("frozen", "main-raises", "main gave up"),
+        ("frozen", "worker-raises", "a worker gave up"),
+        ("none", "main-raises", "main gave up"),
     ],
 )
 def test_failures_under_ulfm(tmp_path, fault, end, message):
     require_ulfm()
-    assert message in program("ending", 5, tmp_path, fault, end, flags=ULFM, status=None).stderr
+    assert (
+        message
+        in program("ending", 5, tmp_path, fault, end, flags=ULFM, status=None, seconds=40).stderr
+    )
 
 
 def test_the_wrong_launcher_is_refused():

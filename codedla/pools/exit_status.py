@@ -37,12 +37,17 @@ def uncaught_exception() -> bool:
 
 
 def status() -> int:
-    """Return the exit status; 1 if the script may have failed."""
-    if _frame is None or uncaught_exception():
+    """Return the exit status, or 1 if the script may have failed, and stop watching."""
+    global _frame, _exception
+    # Letting go of these lets the script's objects be finalized in the usual order.
+    frame, exception, _frame, _exception = _frame, _exception, None, None
+    if frame is not None:
+        sys.settrace(None)
+    if frame is None or uncaught_exception():
         return 1
-    if dis.opname[_frame.f_code.co_code[_frame.f_lasti]].startswith("RETURN_"):
+    if dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_"):
         return 0
-    if not isinstance(_exception, SystemExit):
+    if not isinstance(exception, SystemExit):
         return 1
-    code = _exception.code
+    code = exception.code
     return 0 if code is None else code % 256 if isinstance(code, int) else 1

@@ -115,29 +115,29 @@ def _say_last_words(run: Unfinished, abort: bool) -> None:
 
 
 def _at_exit() -> None:
-    job = _job()
+    job, status = _job(), exit_status.status()
     if os.getpid() != job.pid or MPI.Is_finalized():
         return
     failed = exit_status.uncaught_exception()
     if job.stuck or (failed and job.owner and job.unfinished):
-        _abort_last(exit_status.status() or 1)
+        _abort_last(status or 1)
         return
     if failed and job.owner:  # the other ranks may be waiting for this one
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_FAILED_FINALIZE_SECONDS)
     runs, job.unfinished = job.unfinished, []
     if MPI.COMM_WORLD.rank == ROOT:
-        _end_as_root(runs)
+        _end_as_root(runs, status)
     else:
         _end_as_worker(runs)
 
 
-def _end_as_root(runs: list[Unfinished]) -> None:
+def _end_as_root(runs: list[Unfinished], status: int) -> None:
     owned = [run for run in runs if run.owner]
     abort = False
     if owned:
         # A rank that was silent in an earlier run has woken, or the later one had not started.
-        last, status = owned[-1], exit_status.status()
+        last = owned[-1]
         end = time.monotonic() + _LAST_LOOK_SECONDS
         others = last.link.comm.size - 1
         while time.monotonic() < end or (
@@ -167,19 +167,29 @@ def _address(function: object) -> int:
 
 def _abort_last(status: int) -> None:
     library = ctypes.CDLL(MPI.__file__)  # resolves to the MPI library that mpi4py loaded
-    if status or not launcher.fault_tolerant():
+    if not launcher.fault_tolerant():
         _exit.call_last(_address(library.MPI_Abort), [MPI.COMM_WORLD.handle, status], _DRAIN_MS)
-        return
-    # Under ULFM, an abort with status 0 ends nothing. But there a killed rank is no failure, so
-    # ask the launcher to send SIGKILL to the whole job.
+    elif not status:
+        # Under ULFM an abort ends nothing, but the launcher will pass a signal to every rank,
+        # and a killed rank is no failure.
+        kill = _job_signal(library, signal.SIGKILL)
+        _exit.call_last(_address(library.PMIx_Job_control), kill, _DRAIN_MS)
+    else:  # so this rank must outlive the signal, and exit with its status
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            library.PMIx_Job_control(*map(ctypes.c_size_t, _job_signal(library, number)))
+        _exit.call_last(_address(ctypes.CDLL(None)._exit), [status], _DRAIN_MS)
+
+
+def _job_signal(library: ctypes.CDLL, number: int) -> list[int]:
+    """Return the arguments with which PMIx_Job_control sends a signal to the whole job."""
     library.PMIx_Info_create.restype = ctypes.c_void_p
     directive = library.PMIx_Info_create(ctypes.c_size_t(1))
-    number = ctypes.byref(ctypes.c_int(signal.SIGKILL))
-    library.PMIx_Info_load(ctypes.c_void_p(directive), b"pmix.jctrl.sig", number, _PMIX_INT)
+    value = ctypes.byref(ctypes.c_int(number))
+    library.PMIx_Info_load(ctypes.c_void_p(directive), b"pmix.jctrl.sig", value, _PMIX_INT)
     # A pmix_proc_t is a name of 256 bytes and a rank, here the wildcard. Results follow it.
     name = os.environ["PMIX_NAMESPACE"].encode().ljust(256, b"\0")
     memory = ctypes.create_string_buffer(name + (2**32 - 2).to_bytes(4, sys.byteorder), 280)
     pin(memory)
     job = ctypes.addressof(memory)
-    arguments = [job, 1, directive, 1, job + 264, job + 272]
-    _exit.call_last(_address(library.PMIx_Job_control), arguments, _DRAIN_MS)
+    return [job, 1, directive, 1, job + 264, job + 272]

@@ -1,6 +1,7 @@
 """ending.py FOLDER FAULT END: 100 rounds with a faulty rank, then a way for the script to end."""
 
 import atexit
+import contextlib
 import gzip
 import os
 import signal
@@ -46,10 +47,8 @@ if rank == 0:
     print("\n".join(map(str, range(20_000))))
     unclosed = gzip.open(folder / "unclosed.gz", "wt")  # noqa: SIM115
     unclosed.write("whole")
-    try:
+    with contextlib.suppress(SystemExit):
         sys.exit(5)
-    except SystemExit:
-        pass
     if end == "raises":
         raise RuntimeError("the script gave up")
     if end.startswith("exit-"):

@@ -1,0 +1,49 @@
+# `make demo` and `make test` need only Python, a C compiler and make.
+# For Open MPI: make test MPI=openmpi VENV=.venv-openmpi
+PYTHON ?= python3
+VENV ?= .venv
+MPI ?= mpich
+BIN = $(VENV)/bin
+SOURCES = pyproject.toml setup.py $(wildcard csrc/*.[ch] csrc/*/*.h codedla/*/*.pyx)
+LIMIT = $(if $(shell command -v timeout),timeout 120)
+ROOMY = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+
+.PHONY: demo test lint sanitize bench clean
+
+demo: $(VENV)/.built
+	$(ROOMY) $(LIMIT) $(BIN)/mpiexec -n 9 $(BIN)/codedla demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror csrc/*.c
+
+sanitize: $(VENV)/.test
+	.ci/sanitize $(BIN)/python
+
+bench: $(VENV)/.bench
+	for name in emulated arithmetic memory kernels codes; do \
+		$(BIN)/python benchmarks/$$name.py || exit; done
+
+clean:
+	rm -rf build $(VENV) codedla/*/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.built: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$(MPI)]'
+	touch $@
+
+# An extra's requirements alone, so that the extensions are not built again.
+$(VENV)/.test $(VENV)/.bench $(VENV)/.lint: $(VENV)/.%: $(VENV)/.built
+	$(BIN)/python -c 'import importlib.metadata as m; \
+		print(*(r.split(";")[0] for r in m.requires("codedla") if "\"$*\"" in r), sep="\n")' > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@

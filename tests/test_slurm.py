@@ -1,0 +1,128 @@
+"""The scripts in jobs/, on a private Slurm in a network namespace that has only loopback."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from launching import TESTS, is_open_mpi, require_ulfm, run
+from namespaces import namespace
+from support import ROOT, until
+
+pytestmark = pytest.mark.cluster
+
+CONFIGURATION = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={home}/munge.socket
+StateSaveLocation={home}/state
+SlurmdSpoolDir={home}/spool
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd.pid
+SlurmctldLogFile={home}/slurmctld.log
+SlurmdLogFile={home}/slurmd.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0
+ReturnToService=2
+KillWait=2
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16
+PartitionName=all Nodes=ALL Default=YES State=UP
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """Yield the prefix that runs a command on the cluster."""
+    assert shutil.which("slurmctld"), "install slurm-wlm, munge, libpmix2, libpmi2-0, libpmix-dev"
+    with tempfile.TemporaryDirectory() as name, namespace() as inside:
+        home, daemons = Path(name), []
+        home.chmod(0o755)
+        for folder in ("state", "spool"):
+            (home / folder).mkdir()
+        (home / "key").write_bytes(os.urandom(64))
+        (home / "key").chmod(0o600)
+        host = socket.gethostname().split(".")[0]
+        (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host))
+        prefix = [*inside.prefix, "env", f"SLURM_CONF={home}/slurm.conf"]
+        inside.ip("address add 127.0.0.2/8 dev lo")  # name look-up wants one beside 127.0.0.1
+        files = {
+            "key-file": "key",
+            "socket": "munge.socket",
+            "pid-file": "pid",
+            "seed-file": "seed",
+        }
+        munged = ["munged", "-Ff", *(f"--{flag}={home / file}" for flag, file in files.items())]
+        try:
+            for command in (munged, ["slurmctld", "-D"], ["slurmd", "-D"]):
+                daemons.append(subprocess.Popen([*prefix, *command], stdin=subprocess.DEVNULL))
+                until((home / "munge.socket").exists)
+            state = [*prefix, "sinfo", "-h", "-o", "%t"]
+            until(lambda: subprocess.run(state, capture_output=True).stdout == b"idle\n", 60)
+            yield prefix
+        finally:
+            for daemon in reversed(daemons):
+                daemon.terminate()
+                daemon.wait(30)
+
+
+@pytest.fixture
+def submit(slurm, tmp_path):
+    def submit(script, *arguments, plugin=None, status=0):
+        env = {
+            "SLURM_MPI_TYPE": plugin or ("pmix" if is_open_mpi() else "pmi2"),
+            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        }
+        output = tmp_path / "output"
+        command = [*slurm, "sbatch", "--wait", "-n9", "-o", output, f"jobs/{script}", *arguments]
+        try:
+            run(command, env=env, cwd=ROOT, status=status)
+        finally:
+            print(output.read_text()[-3000:])
+        return output.read_text()
+
+    return submit
+
+
+@pytest.mark.parametrize("script", sorted(p.name for p in (ROOT / "jobs").glob("*.s[bh]*")))
+def test_each_script(submit, script):
+    if "ulfm" in script:
+        require_ulfm()
+    output = submit(script)
+    assert float(re.search(r"residual (\S+)", output)[1]) < 1e-6
+    assert "rounds on 8 workers" in output
+
+
+def test_the_embedded_program(submit):
+    assert "eigenvalues: 500.000000 501.000000" in submit("srun.sbatch", "jobs/embedded.py")
+
+
+@pytest.mark.parametrize(
+    ("script", "fault", "end", "status"),
+    [
+        ("mpiexec.sbatch", "frozen", "returns", 0),
+        ("ulfm.sbatch", "kill-2", "returns", 0),
+        ("srun.sbatch", "frozen", "returns", 137),
+        ("srun.sbatch", "none", "exit-3", None),
+    ],
+)
+def test_exit_statuses(submit, tmp_path, script, fault, end, status):
+    if "ulfm" in script:
+        require_ulfm()
+    assert "\n19999\n" in submit(
+        script, TESTS / "programs/ending.py", tmp_path, fault, end, status=status
+    )
+
+
+def test_the_wrong_plugin_is_refused(submit):
+    output = submit("srun.sbatch", plugin="none", status=None)
+    assert f"Use `srun --mpi={'pmix' if is_open_mpi() else 'pmi2'}`" in output
+    assert "residual" not in output
