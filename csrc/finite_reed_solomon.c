@@ -133,6 +133,7 @@ int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, vo
     }
     for (int64_t at = 0; status == CDL_OK && at < length && *conflict < 0; at += TILE) {
         int64_t width = length - at < TILE ? length - at : TILE;
+        uint32_t seen[TILE] = {0}; /* nonzero where a column's syndromes are */
         memset(tile, 0, (size_t)(size * width) * sizeof *tile);
         for (int64_t j = 0; j < count; j++) {
             uint32_t *row = tile + known[j] * width;
@@ -143,8 +144,10 @@ int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, vo
         for (int64_t i = 0; i < size; i++) {
             uint32_t *row = tile + i * width;
             if (degree[i] < first_syndrome) isa->scale(field, row, (uint32_t)degree[i], width);
-            else for (int64_t c = 0; c < width; c++) if (row[c]) *conflict = at + c;
+            else for (int64_t c = 0; c < width; c++) seen[c] |= row[c];
         }
+        for (int64_t c = width - 1; c >= 0; c--)
+            if (seen[c]) *conflict = at + c;
         if (m) isa->synthesise(field, tile, size, width);
         for (int64_t i = 0; i < m; i++) {
             uint32_t *row = tile + wanted[i] * width;

@@ -4,6 +4,7 @@ A plan's *gain* is the largest standard deviation of a decoded block, when each 
 independent noise as large as its row of the generator.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ def gain_limit(dtype: Any, roundings: float) -> float:
 def dense_gain(weights: Array, norms: Array | float = 1.0) -> float:
     """Return the gain of ``weights``, whose columns read generator rows of the given norms."""
     with np.errstate(over="ignore"):
-        return float(np.linalg.norm(weights * norms, axis=1).max(initial=1.0))
+        scaled = weights * norms
+    return math.sqrt(np.einsum("ij,ij->i", scaled, scaled).max(initial=1.0))
 
 
 def probes(count: int) -> Array:

@@ -72,7 +72,7 @@ class Code(ABC):
         ``dtype`` if they are of single precision.
         """
         plan = self._plan(self._indices(indices))
-        return plan is not None and self._accurate(plan, _checks.floating("dtype", dtype))
+        return plan is not None and self._accurate(plan.gain, _checks.floating("dtype", dtype))
 
     def decode(self, blocks: Mapping[int, ArrayLike]) -> Array:
         """Return the data, shape (k, ...), from ``{index: block}``.
@@ -84,7 +84,11 @@ class Code(ABC):
             1e-10 (1e-4 in single precision) of its largest entry.
         """
         rows, data = self._gather(blocks)
-        self._recover(data.reshape(self.k, -1), rows, self._accurate_plan(rows, data.dtype))
+        plan = self._plan(sorted_indices(rows))
+        if plan is None:
+            raise DecodeError(f"{self} cannot be decoded from these {len(rows)} blocks")
+        self._require_accuracy(plan.gain, len(rows), data.dtype)
+        self._recover(data.reshape(self.k, -1), rows, plan)
         return data
 
     @abstractmethod
@@ -113,27 +117,20 @@ class Code(ABC):
         wanted = self._missing(known)
         return self._solve(known, wanted) if len(wanted) else _NOTHING
 
-    def _accurate(self, plan: Plan, dtype: np.dtype[Any]) -> bool:
+    def _accurate(self, gain: float, dtype: np.dtype[Any]) -> bool:
         # Encoding and decoding both round sums of about k terms.
-        return plan.gain == 1 or bool(plan.gain <= gain_limit(dtype, 2 + math.sqrt(self.k) / 2))
+        return gain == 1 or bool(gain <= gain_limit(dtype, 2 + math.sqrt(self.k) / 2))
 
-    def _accurate_plan(self, blocks: Iterable[int], dtype: np.dtype[Any]) -> Plan:
-        known = sorted_indices(blocks)
-        plan = self._plan(known)
-        if plan is None:
+    def _require_accuracy(self, gain: float, count: int, dtype: np.dtype[Any]) -> None:
+        if not self._accurate(gain, dtype):
             raise DecodeError(
-                f"{self} cannot be decoded from these {len(known)} blocks; it needs more"
+                f"these {count} blocks of {self} are too ill-conditioned for {dtype}: "
+                f"rounding would grow {gain:.1e} times. Add a block."
             )
-        if not self._accurate(plan, dtype):
-            raise DecodeError(
-                f"these {len(known)} blocks of {self} are too ill-conditioned for {dtype}: "
-                f"rounding would grow {plan.gain:.1e} times. Add a block."
-            )
-        return plan
 
     def _copy(self, out: Rows, blocks: Blocks) -> None:
-        for index, block in blocks.items():
-            if (place := self._copy_of[index]) >= 0:
+        for place, block in zip(self._copy_of[list(blocks)].tolist(), blocks.values(), strict=True):
+            if place >= 0:
                 out[place][...] = block
 
     def _recover(self, out: Rows, blocks: Blocks, plan: Plan) -> None:

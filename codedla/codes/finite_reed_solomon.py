@@ -106,33 +106,33 @@ class FiniteReedSolomon(CorrectingCode):
 
         return Plan(wanted, known[: self.k], run, 1.0)
 
-    def _copy(self, out: Rows, blocks: Blocks) -> None:
-        super()._copy(
-            out, {i: b if self._reduced(b) else b % self.prime for i, b in blocks.items()}
-        )
-
     def _correct(
         self, out: Rows | None, blocks: Blocks, errors: int, noise: float | None
     ) -> list[int]:
-        good = dict(blocks)
+        good, start = dict(blocks), 0  # columns before `start` are done
         while True:
             known = sorted_indices(good)
-            rows = [good[index] for index in known.tolist()]
+            rows = [good[index][start:] for index in known.tolist()]
             wanted = known[:0] if out is None else self._missing(known)
-            missing = [] if out is None else [out[index] for index in wanted]
+            missing = [] if out is None else [out[index][start:] for index in wanted]
             if not len(wanted) and len(known) == self.k:
                 break
             column = self._interpolate(wanted, known, missing, rows)
             if column is None:
                 break
+            start += column
             values = np.array([row[column] for row in rows])
             wrong = kernel.finite_locate(self.prime, self.n, self.k, known, values)
             if wrong is None or len(blocks) - len(good) + len(wrong) > errors:
                 raise too_many_errors(errors)
-            for index in wrong.tolist():
-                del good[index]
+            right_so_far = {index: good.pop(index)[:start] for index in wrong.tolist()}
+            if out is not None:
+                self._copy([row[:start] for row in out], right_so_far)
         if out is not None:
             self._copy(out, good)
+            for part in [out] if isinstance(out, np.ndarray) else out:
+                if not self._reduced(part):
+                    part %= self.prime
         return sorted(blocks.keys() - good.keys())
 
 

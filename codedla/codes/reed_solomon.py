@@ -29,7 +29,7 @@ from codedla.codes.layout import Demand, Layout, striped
 from codedla.kernels import reed_solomon as kernel
 from codedla.kernels.rows import Rows, combine
 
-_TILE = 8192  # reals of each block that are checked at a time
+_TILE = 16384  # reals of each block that are checked at a time
 _FIRST_TILE = 256  # short, since a block that is wrong throughout shows at once
 _ROUNDINGS = {4: 128, 8: 4096}  # the default bound on a good block's noise, by a real's size
 # How far a bound on the noise is taken to lie above the noise itself.
@@ -42,6 +42,7 @@ class _Checker(NamedTuple):
     known: list[int]
     wanted: list[int]
     weights: Array
+    gain: float
 
 
 class ReedSolomon(DenseCode, CorrectingCode):
@@ -103,7 +104,7 @@ class ReedSolomon(DenseCode, CorrectingCode):
             ``{index: block}``.
         noise : float, optional
             A bound on the error in an entry of a good block. The default is 5e-13 (8e-6 in single
-            precision) times the largest entry checked so far. Give it if the blocks come from a
+            precision) times the largest entry nearby. Give it if the blocks come from a
             computation with heavy cancellation.
 
         Raises
@@ -118,13 +119,15 @@ class ReedSolomon(DenseCode, CorrectingCode):
         """The norm of each row of the generator, or 1 if that is more."""
         return np.concatenate([np.ones(self.k), np.linalg.norm(self._weights, axis=1).clip(1)])
 
-    def _basis(self, known: Array) -> Array:
-        data = known < self.k
-        points = self._points[known]
-        return self._index_at[kernel.choose(self.n, self.k, points[data], points[~data])]
+    def _ordered(self, known: Array) -> Array:
+        """Return the blocks led by the k to decode from: all the data, and the best parity."""
+        if len(known) == self.k:
+            return known
+        data = int(np.searchsorted(known, self.k))
+        return self._index_at[kernel.choose(self.n, self.k, self._points[known], data)]
 
     def _solve(self, known: Array, wanted: Array) -> Plan:
-        basis = self._basis(known)
+        basis = self._ordered(known)[: self.k]
         weights = kernel.weights(self.n, self._points[basis], self._points[wanted])
         gain = dense_gain(weights, self._norms[basis])
         return Plan(wanted, basis, partial(combine, weights), gain)
@@ -132,59 +135,64 @@ class ReedSolomon(DenseCode, CorrectingCode):
     def _worst_gain(self, erasures: int) -> float:
         """Bound the gain after any erasures, by that after losing neighbouring angles."""
         known, lost = np.arange(erasures, self.n), np.arange(erasures)
-        basis = kernel.choose(self.n, self.k, known[:0], known)
+        basis = kernel.choose(self.n, self.k, known, 0)[: self.k]
         return dense_gain(kernel.weights(self.n, basis, lost), float(self._norms.max()))
 
     def _checker(self, known: Array) -> _Checker:
-        basis, wanted = self._basis(known), self._missing(known)
-        surplus = np.setdiff1d(known, basis)
+        order, wanted = self._ordered(known), self._missing(known)
+        basis, surplus = order[: self.k], order[self.k :]
         targets = self._points[np.concatenate([wanted, surplus])]
-        order = np.concatenate([basis, surplus])
         weights = np.zeros((len(targets), len(known)))
         weights[:, : self.k] = kernel.weights(self.n, self._points[basis], targets)
         checks = weights[len(wanted) :]
         checks[:, self.k :] = -np.eye(len(surplus))
         # Scaled so that noise within the bound gives checks within the bound.
         checks /= (np.abs(checks) @ self._norms[order])[:, None]
-        return _Checker(order.tolist(), wanted.tolist(), weights)
+        gain = dense_gain(weights[: len(wanted)], self._norms[order])
+        return _Checker(order.tolist(), wanted.tolist(), weights, gain)
 
     def _correct(
         self, out: Rows | None, blocks: Blocks, errors: int, noise: float | None
     ) -> list[int]:
         # Columns that passed their checks are right whatever turns up later. So the blocks are
-        # read once, and a wrong one costs only a second look at one tile.
+        # checked once, and a wrong one costs only a second look at one tile.
         first = next(iter(blocks.values()))
         real = first.real.dtype
         length = first.nbytes // real.itemsize
         good = {index: block.view(real) for index, block in blocks.items()}
+        targets = None if out is None else [row.view(real) for row in out]
         checker = self._checker(sorted_indices(good))
-        scratch = np.empty((self.n, min(_TILE, length)), real)
+        scratch = np.empty((len(good) - self.k, min(_TILE, length)), real)
         start, width, bound = 0, _FIRST_TILE, noise or 0.0
         while start < length:
             tile = slice(start, start + width)
             rows = [good[index][tile] for index in checker.known]
-            results = scratch[: len(checker.weights), : len(rows[0])]
-            missing, checks = list(results[: len(checker.wanted)]), results[len(checker.wanted) :]
-            if out is not None:
-                missing = [out[index].view(real)[tile] for index in checker.wanted]
-            combine(checker.weights, [*missing, *checks], rows)
-            worst = np.abs(checks, out=checks).max(initial=0)
-            limit = bound if noise is not None or worst <= bound else _noise_bound(rows)
-            if worst <= limit:
-                if out is not None:
-                    self._copy(
-                        [row.view(real)[tile] for row in out],
-                        dict(zip(checker.known, rows, strict=True)),
-                    )
-                start, width, bound = start + width, _TILE, limit
-            elif len(blocks) - len(good) == errors:
-                raise too_many_errors(errors)
+            checks = scratch[: len(rows) - self.k, : len(rows[0])]
+            if targets is None:
+                combine(checker.weights[len(checker.wanted) :], checks, rows)
             else:
-                column = int(np.argmax(checks)) % checks.shape[1]
-                del good[self._suspect(checker.known, [row[column] for row in rows], limit)]
-                checker = self._checker(sorted_indices(good))
-        if out is not None:
-            self._accurate_plan(good, first.dtype)
+                missing = [targets[index][tile] for index in checker.wanted]
+                combine(checker.weights, [*missing, *checks], rows)
+            worst = np.abs(checks, out=checks).max(initial=0)
+            if worst <= bound:
+                start, width = start + width, _TILE
+                continue
+            column = int(np.argmax(checks)) % checks.shape[1]
+            near = slice(max(0, column - _FIRST_TILE), column + _FIRST_TILE)
+            limit = noise or max(bound, _noise_bound(np.array([row[near] for row in rows])))
+            if worst <= limit:
+                start, width, bound = start + width, _TILE, limit
+                continue
+            if len(blocks) - len(good) == errors:
+                raise too_many_errors(errors)
+            wrong = self._suspect(checker.known, [row[column] for row in rows], limit)
+            if targets is not None:
+                self._copy([row[:start] for row in targets], {wrong: good[wrong][:start]})
+            del good[wrong]
+            checker = self._checker(sorted_indices(good))
+        if targets is not None:
+            self._require_accuracy(checker.gain, len(good), first.dtype)
+            self._copy(targets, good)
         return sorted(blocks.keys() - good.keys())
 
     def _suspect(self, known: list[int], column: list[float], bound: float) -> int:
@@ -199,8 +207,9 @@ def _check_noise(noise: float | None) -> float | None:
     return None if noise is None else _checks.amount("noise", noise)
 
 
-def _noise_bound(rows: list[Array]) -> float:
-    sizes = np.abs(rows)
+def _noise_bound(entries: Array) -> float:
+    """Return the default bound. Entries that are not finite are wrong anyway."""
+    sizes = np.abs(entries)
     largest = float(sizes.max(initial=np.finfo(sizes.dtype).tiny, where=sizes < np.inf))
     return _ROUNDINGS[sizes.itemsize] * roundoff(sizes.dtype) * largest
 

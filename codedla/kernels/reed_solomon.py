@@ -9,11 +9,11 @@ from codedla.kernels import _core
 from codedla.kernels.rows import Rows
 
 
-def choose(n: int, k: int, kept: Array, others: Array) -> Array:
-    """Return k points: all of ``kept``, and those of ``others`` that spread them best."""
-    known = np.concatenate([kept, others])
-    _core.rs_choose(n, k, known, len(kept))
-    return known[:k]
+def choose(n: int, k: int, known: Array, keep: int) -> Array:
+    """Reorder the points so that the first k spread best. The first ``keep`` stay in place."""
+    ordered = known.copy()
+    _core.rs_choose(n, k, ordered, keep)
+    return ordered
 
 
 def weights(n: int, known: Array, wanted: Array) -> Array:

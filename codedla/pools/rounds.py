@@ -59,8 +59,8 @@ class Rounds:
     ) -> None:
         """Send ``request`` to block ``key`` on all workers, until ``collector`` has enough.
 
-        The round also ends, without an error, after ``deadline`` seconds. With ``again`` it
-        repeats the last round, and is counted as part of it.
+        Given a ``deadline``, it also ends without an error after so many seconds, or when no
+        more can come. With ``again`` it repeats the last round, and is counted as part of it.
         """
         root = self._root
         with root.call() as serial:
@@ -127,9 +127,10 @@ class _Round:
             if self._finished > finished:
                 continue
             now = time.monotonic()
-            if now >= end:
+            exhausted = not (self._unsent or self._working or self._held or self._extra)
+            if now >= end or (exhausted and end < math.inf):
                 return
-            if not (self._unsent or self._working or self._held or self._extra):
+            if exhausted:
                 raise (
                     root.death_error()
                     if root.dead

@@ -107,17 +107,18 @@ static int TYPED(last_pass)(int stages, int most)
     return stages / ((stages + most - 1) / most);
 }
 
-/* Transform 2^stages rows of `width` that lie `stride` apart. */
-FUNCTION void TYPED(rows)(REAL *out, const REAL *in, int stages, int64_t stride, int64_t width)
+/* Transform 2^stages rows of `width` that lie `stride` apart, `first` stages in the first pass. */
+FUNCTION void TYPED(rows)(REAL *out, const REAL *in, int stages, int64_t stride, int64_t width,
+                          int first)
 {
-    int last = TYPED(last_pass)(stages, 3);
+    int last = stages <= first ? stages : TYPED(last_pass)(stages - first, 3);
     if (last == stages) {
         TYPED(pass)(out, in, stride, width, last);
         return;
     }
     int64_t part = stride << (stages - last);
     for (int r = 0; r < 1 << last; r++)
-        TYPED(rows)(out + r * part, in + r * part, stages - last, stride, width);
+        TYPED(rows)(out + r * part, in + r * part, stages - last, stride, width, first);
     if (width == stride) TYPED(pass)(out, out, part, part, last);
     else for (int64_t at = 0; at < part; at += stride) TYPED(pass)(out + at, out + at, part, width, last);
 }
@@ -151,8 +152,10 @@ FUNCTION void TYPED(hadamard)(void *result, const void *data, int64_t outer, int
 {
     REAL *out = result;
     const REAL *in = data;
-    int64_t size = n * inner, tile = 16384 / sizeof(REAL);
+    int64_t size = n * inner, tile = 32768 / sizeof(REAL);
     int stages = __builtin_ctzll((unsigned long long)n);
+    /* Sixteen rows overflow a cache set, so take so many only where that saves a pass. */
+    int first = stages % 3 == 2 ? 2 : stages % 3 == 1 && stages > 4 ? MOST_STAGES : 3;
     if (n == 1) {
         memmove(out, in, (size_t)(outer * inner) * sizeof(REAL));
         return;
@@ -162,7 +165,7 @@ FUNCTION void TYPED(hadamard)(void *result, const void *data, int64_t outer, int
             TYPED(packed)(out, in, __builtin_ctzll((unsigned long long)(size / LANES)), (int)inner);
         else
             for (int64_t at = 0; at < inner; at += tile)
-                TYPED(rows)(out + at, in + at, stages, inner, MIN(tile, inner - at));
+                TYPED(rows)(out + at, in + at, stages, inner, MIN(tile, inner - at), first);
     }
 }
 

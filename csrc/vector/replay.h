@@ -41,7 +41,9 @@ FUNCTION int TYPED(replay)(const cdl_schedule *schedule, void *const *out, void 
                            int64_t length)
 {
     int64_t given = schedule->inputs + schedule->outputs, line = CACHE_LINE / sizeof(REAL);
-    int64_t bytes = getenv("TB") ? atoi(getenv("TB")) : 4096;
+    /* Long runs stream best, up to where the scratch no longer fits the last cache. */
+    int64_t bytes = 8192;
+    while (bytes > 512 && bytes * schedule->scratch > 16 << 20) bytes /= 2;
     int64_t tile = MIN(bytes / (int64_t)sizeof(REAL), length);
     /* An odd number of lines a row spreads the scratch over the cache's sets. */
     int64_t pitch = tile < line ? tile : ((tile + line - 1) / line | 1) * line;
