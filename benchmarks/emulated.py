@@ -3,6 +3,7 @@
 import csv
 import time
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from harness import DATA, at_least, at_most, check_product, header, row, under_mpiexec
@@ -28,7 +29,7 @@ def alibaba() -> np.ndarray:
 def measure(paces: np.ndarray) -> tuple[list[float], float] | None:
     """Return each scheme's mean round, and the largest share of pieces that overran."""
 
-    def main(pool: codedla.LocalPool) -> tuple[list[float], float]:
+    def main(pool: Any) -> tuple[list[float], float]:
         random = np.random.default_rng(0)
         A, x = random.standard_normal((8400, 256)), random.standard_normal(256)
         means, overruns = [], 0.0

@@ -6,6 +6,8 @@ The ranks split into two teams. Each finds the largest eigenvalue of its own mat
 communicator, and then all ranks go on together.
 """
 
+from typing import Any
+
 import numpy as np
 from mpi4py import MPI
 from scipy.sparse.linalg import eigsh
@@ -17,7 +19,7 @@ colour = world.rank % 2
 team = world.Split(colour)
 
 
-def largest_eigenvalue(pool: codedla.LocalPool) -> float:
+def largest_eigenvalue(pool: Any) -> float:
     with codedla.CodedMatrix(pool, np.ones((500, 500)) + colour * np.eye(500)) as coded:
         return float(eigsh(coded, k=1)[0][0])
 

@@ -6,6 +6,7 @@ Without files it makes up a problem.
 """
 
 import sys
+from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import lsqr
@@ -13,7 +14,7 @@ from scipy.sparse.linalg import lsqr
 import codedla
 
 
-def main(pool: codedla.LocalPool) -> None:
+def main(pool: Any) -> None:
     if len(sys.argv) == 4:
         A, b = sys.argv[1], np.load(sys.argv[2])  # a path is read in slices
     else:

@@ -117,8 +117,9 @@ def test_traces(tmp_path):
         tmp_path / "t.csv",
         "Round,host,worker,seconds\r\n2,a,1,4\n2,a,0,inf\n\n1,a,0,1\n1,a,1,2\n",
     )
-    path.write_text("\ufeff" + good)
-    assert read_times(path).tolist() == [[1, 2], [np.inf, 4]]
+    for delimiter in ",;\t":
+        path.write_text("\ufeff" + good.replace(",", delimiter))
+        assert read_times(path).tolist() == [[1, 2], [np.inf, 4]]
     for text, message in [
         ("a,b\n", "column names"),
         (good + "3,a,0,1\n", "round 3 lacks worker 1"),

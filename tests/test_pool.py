@@ -93,7 +93,7 @@ def test_killed_workers_are_stragglers_up_to_a_point(caplog):
         os.kill(pids[2], signal.SIGKILL)
         with pytest.raises(WorkerError, match=r"worker 0 .*worker 2 .* died"):
             coded @ X
-        assert 0 < coded.estimate(X, 60)[1] < 1
+        assert coded.estimate(X, 60)[1] == 1  # only parity is left
         assert column(pool, "dead").tolist() == [True, True, True, False]
 
 

@@ -118,8 +118,8 @@ class Code(ABC):
         return self._solve(known, wanted) if len(wanted) else _NOTHING
 
     def _accurate(self, gain: float, dtype: np.dtype[Any]) -> bool:
-        # Encoding and decoding both round sums of about k terms.
-        return gain == 1 or bool(gain <= gain_limit(dtype, 2 + math.sqrt(self.k) / 2))
+        # Encoding and decoding both round sums, and weights, of up to n terms.
+        return gain == 1 or bool(gain <= gain_limit(dtype, 1 + math.sqrt(self.n)))
 
     def _require_accuracy(self, gain: float, count: int, dtype: np.dtype[Any]) -> None:
         if not self._accurate(gain, dtype):

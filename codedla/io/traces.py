@@ -21,7 +21,9 @@ def read_times(path: Path) -> Array:
         return np.array(read_matrix(path))
     rounds: dict[int, dict[int, float]] = defaultdict(dict)
     with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        table = csv.reader(file)
+        delimiter = max(",;\t", key=file.readline().count)
+        file.seek(0)
+        table = csv.reader(file, delimiter=delimiter)
         names = [name.strip().lower() for name in next(table, [])]
         if not set(_COLUMNS) <= set(names):
             raise ValueError(f"{path} must start with the column names {', '.join(_COLUMNS)}")

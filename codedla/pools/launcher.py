@@ -13,6 +13,7 @@ _LAUNCHERS = (
     ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("a PMI launcher", "PMI_RANK", "PMI_SIZE"),
     ("a PMIx launcher", "PMIX_RANK", "PMIX_RANK"),
+    ("aprun", "ALPS_APP_PE", "ALPS_APP_PE"),
     ("PALS", "PALS_RANKID", "PALS_RANKID"),
 )
 _SPECIAL_STEPS = 0xFFFFFFF0  # Slurm numbers a batch script and salloc's shell from here up

@@ -12,7 +12,7 @@ from codedla._errors import CodedlaError
 from codedla.pools import hosts, launcher, mpi_exit
 from codedla.pools.mpi_link import MpiLink, single_copy
 from codedla.pools.pool import Pool
-from codedla.pools.protocol import ROOT, Release
+from codedla.pools.protocol import ROOT, Death, Finish, Release
 from codedla.pools.root import LEAST_START_TIMEOUT, WARN_SECONDS, Patience, Root
 from codedla.pools.settings import GRACE, Settings
 from codedla.pools.worker import Worker
@@ -32,15 +32,7 @@ def run(
     comm = _checked(MPI.COMM_WORLD if comm is None else comm, owner)
     mpi_exit.begin(owner)
     if comm.rank != ROOT:
-        link = MpiLink(_duplicate(comm, float("inf"), owner))
-        worker, clean = Worker(link), False
-        try:
-            clean = worker.serve()
-        finally:
-            unfinished = mpi_exit.Unfinished(link, owner)
-            for message in worker.unread():
-                unfinished.note(ROOT, message)
-            _let_go(link, clean, unfinished)
+        _serve(MpiLink(_duplicate(comm, float("inf"), owner)), owner)
         return None
 
     count, refusal = comm.size - 1, None
@@ -63,6 +55,20 @@ def run(
         _release(root, link, owner)
     root.raise_last_error()
     return value
+
+
+def _serve(link: MpiLink, owner: bool) -> None:
+    worker = Worker(link)
+    try:
+        clean = worker.serve()
+    except BaseException as error:  # or the root would take this rank for a straggler
+        link.send(ROOT, Death(f"it left codedla.run by {error!r}", crashed=True), urgent=True)
+        mpi_exit.keep(mpi_exit.Unfinished(link, owner, finish=Finish(abort=False)))
+        raise
+    unfinished = mpi_exit.Unfinished(link, owner)
+    for message in worker.unread():
+        unfinished.note(ROOT, message)
+    _let_go(link, clean, unfinished)
 
 
 def _checked(comm: object, owner: bool) -> MPI.Intracomm:

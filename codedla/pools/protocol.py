@@ -115,7 +115,7 @@ class Finish(NamedTuple):
 
 
 class Death(NamedTuple):
-    """Never sent: a link reports it when the other end is gone."""
+    """A link reports it when the other end is gone. A worker that cannot go on sends it."""
 
     cause: str
     crashed: bool = False  # by its own doing, and so no straggler
@@ -176,6 +176,7 @@ _MESSAGES = (
     Release,
     Leaving,
     Finish,
+    Death,
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
 

@@ -1,5 +1,6 @@
 """Run by every rank, under ``mpiexec -n 5 python -m pytest --with-mpi``."""
 
+import contextlib
 import os
 
 import numpy as np
@@ -58,6 +59,16 @@ def test_a_workers_error_names_it_and_the_pool_goes_on():
         return caught.value.rank, caught.value.host, calls(-1)[1]
 
     assert codedla.run(main) == on_root((3, hosts.here().host, 0.5))
+
+
+def test_a_worker_that_is_interrupted_is_no_straggler():
+    def interrupt(worker, request):
+        if worker == 1:
+            raise KeyboardInterrupt
+
+    expected = {0: codedla.WorkerError, 2: KeyboardInterrupt}.get(WORLD.rank)
+    with pytest.raises(expected) if expected else contextlib.nullcontext():
+        codedla.run(lambda pool: Calls(pool, interrupt)(), comm=WORLD)
 
 
 def test_a_single_rank_or_no_communicator():
