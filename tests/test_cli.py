@@ -5,13 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse
 from click.testing import CliRunner
 from launching import mpiexec, unlaunched
 from support import assert_product, normal
 
 from codedla.cli import _codedla, progress
+from codedla.io.matrix_market import mmread
 
 A, X = normal((30, 8)), normal((8, 2))
 
@@ -34,7 +34,7 @@ def local(line):
 def test_multiply_with_a_trace_and_a_report(files):
     done = local("multiply A.npy X.npy -o Y.mtx.gz --emulate trace.csv --report r.json --code rs")
     assert "Wrote Y.mtx.gz: 30 x 2" in done.output
-    assert_product(scipy.io.mmread("Y.mtx.gz"), A, X)
+    assert_product(mmread("Y.mtx.gz"), A, X)
     report = json.loads((files / "r.json").read_text())
     assert (report["rounds"], report["codes"][0]["code"]) == (1, "rs")
     assert [worker["late_rounds"] for worker in report["workers"]] == [0, 1]
@@ -86,7 +86,7 @@ def test_only_the_root_speaks(files, line, status, message):
 @pytest.mark.parametrize("name", ["west0479.mtx", "e05r0200.mtx.gz", "converted/well1850.npz"])
 def test_multiply_real_files_under_mpiexec(files, data, name):
     path = data / "matrices" / name
-    matrix = scipy.sparse.load_npz(path) if path.suffix == ".npz" else scipy.io.mmread(path)
+    matrix = scipy.sparse.load_npz(path) if path.suffix == ".npz" else mmread(path)
     np.save("x.npy", x := normal(matrix.shape[1]))
     assert mpiexec(9, "-m", "codedla", "multiply", path, "x.npy", "-o", "y.npy", "-q").stdout == ""
     assert_product(np.load("y.npy"), matrix, x)

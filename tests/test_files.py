@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse
 from support import dense, normal
 
 from codedla.io import atomic
 from codedla.io.matrices import read_matrix, write_matrix
+from codedla.io.matrix_market import mmread
 from codedla.io.traces import read_times
 
 HEAD = "%%MatrixMarket matrix coordinate real general\n% note\n2 3 2\n"
@@ -87,7 +87,7 @@ def test_real_files_read_as_scipy_reads_them(data):
     paths = sorted(data.glob("matrices/**/*.mtx*"))
     assert paths
     for path in paths:
-        np.testing.assert_array_equal(dense(read_matrix(path)), dense(scipy.io.mmread(path)))
+        np.testing.assert_array_equal(dense(read_matrix(path)), dense(mmread(path)))
 
 
 @pytest.mark.parametrize("name", ["y.npy", "y.mtx", "y.mtx.gz"])

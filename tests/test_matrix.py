@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +12,7 @@ from support import FLOAT_CODES, assert_product, dense, normal, resident, silent
 
 from codedla import CodedMatrix, LocalPool, RoundTimeout
 from codedla.drivers import encoding
+from codedla.io.matrix_market import mmread
 
 each_code = pytest.mark.parametrize("code", FLOAT_CODES)
 
@@ -160,7 +160,7 @@ def test_the_linear_operator_interface(pool):
     first = coded.matmat(X)
     assert rounds(pool) == before + 1
     for got, expected in [
-        (coded.matvec(X[:, :1]), A @ X[:, :1]),
+        (coded.matvec(X[:, 0]), A @ X[:, 0]),
         (coded @ scipy.sparse.csr_array(X), A @ X),
         ((2 * coded + coded) @ X, 3 * A @ X),
         (coded.H @ coded @ X, A.conj().T @ A @ X),
@@ -195,7 +195,7 @@ def test_scipy_solvers(pool):
 
 @pytest.mark.parametrize("form", [lambda A: A, dense])
 def test_lsqr_reaches_the_known_residual(pool, data, form):
-    A, b = (scipy.io.mmread(data / f"matrices/converted/well1850{end}.mtx") for end in ("", "_b"))
+    A, b = (mmread(data / f"matrices/converted/well1850{end}.mtx") for end in ("", "_b"))
     with CodedMatrix(pool, form(A), stragglers=2, adjoint=True) as coded, silent(pool, [1, 2]):
         x = linalg.lsqr(coded, b, atol=1e-12, btol=1e-12)[0]
     assert np.linalg.norm(A @ x - b[:, 0]) == pytest.approx(1.2781393464, abs=1e-10)

@@ -159,15 +159,15 @@ class CodedMatrix(LinearOperator):
         return self._matmat(x.reshape(self.shape[1], 1))
 
     def _matmat(self, X: Any) -> Array:
-        return self._product(0).multiply(_dense(X))
+        return self._product(0).multiply(_block(X))
 
     def _rmatvec(self, x: Array) -> Array:
         return self._rmatmat(x.reshape(self.shape[0], 1))
 
     def _rmatmat(self, X: Any) -> Array:
         if self.dtype.kind == "c":
-            return self._product(1).multiply(_dense(X).conj()).conj()
-        return self._product(1).multiply(_dense(X))
+            return self._product(1).multiply(_block(X).conj()).conj()
+        return self._product(1).multiply(_block(X))
 
     def _adjoint(self) -> LinearOperator:
         self._product(1)
@@ -176,6 +176,13 @@ class CodedMatrix(LinearOperator):
     def _transpose(self) -> LinearOperator:
         self._product(1)
         return super()._transpose()
+
+
+def _block(X: Any) -> Array:
+    X = _dense(X)
+    if X.ndim != 2:  # newer SciPy passes on batches of them
+        raise ValueError(f"a block of vectors must have 2 dimensions, not shape {X.shape}")
+    return X
 
 
 def _dense(x: Any) -> Array:

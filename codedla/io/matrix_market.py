@@ -6,6 +6,7 @@ would read ``1,5`` as 1 and ``2D+03`` as 2. The lines are checked first.
 
 import codecs
 import gzip
+import inspect
 import io
 import os
 import re
@@ -54,7 +55,13 @@ def read(path: str | os.PathLike[str], compressed: bool) -> Any:
     _check_sizes(sizes, form == b"array", symmetry, body)
     gap = b"\n%" * max(0, text.count(b"\n", 0, header.start("sizes")) - 1)
     del text, header
-    return scipy.io.mmread(io.BytesIO(b"".join([banner, gap, b"\n", sizes, b"\n", body, b"\n"])))
+    return mmread(io.BytesIO(b"".join([banner, gap, b"\n", sizes, b"\n", body, b"\n"])))
+
+
+def mmread(source: Any) -> Any:
+    """Call SciPy's reader, whose later versions warn unless told which sparse class to give."""
+    choosy = "spmatrix" in inspect.signature(scipy.io.mmread).parameters
+    return scipy.io.mmread(source, **({"spmatrix": False} if choosy else {}))
 
 
 def _check_lines(text: bytes, start: int, fields: list[bytes]) -> None:

@@ -28,7 +28,7 @@ from codedla.pools.protocol import Death, Delivery, flatten, inflate
 _HEAD, _BODY = 1, 2
 _INLINE_BYTES = 48 * 1024
 _CHUNK_BYTES = 2**30  # Open MPI refuses counts of 2**31
-_CREDITED_CHUNK_BYTES = 62 * 1024  # four of MPICH's cells
+_CREDITED_CHUNK_BYTES = 62 * 1024  # a few of MPICH's cells
 _CREDIT = b"+"
 
 # MPI moves only inside its calls, and a little in each, so a waiting rank polls in bursts. It
