@@ -1,7 +1,8 @@
 """Checks of arguments, shared by all layers."""
 
 import math
-import numbers
+from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ Array: TypeAlias = NDArray[Any]
 
 def integer(name: str, value: object, least: int, most: int | None = None) -> int:
     """Return ``value`` as an int within the bounds."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = int(value)
     if number < least:
@@ -24,12 +25,28 @@ def integer(name: str, value: object, least: int, most: int | None = None) -> in
 
 def amount(name: str, value: object, *, zero: bool = False) -> float:
     """Return ``value`` as a float above zero, or from zero up if ``zero``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if math.isnan(number) or number < 0 or (number == 0 and not zero):
         raise ValueError(f"{name} must be {'zero or more' if zero else 'positive'}, not {number}")
     return number
+
+
+def choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if not (np.isscalar(value) and value in choices):
+        raise ValueError(f"unknown {name} {value!r}; choose {', '.join(map(str, choices))}")
+
+
+def numbers(name: str, values: Array) -> Array:
+    """Return ``values`` as finite float64."""
+    try:
+        converted = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if not np.isfinite(converted).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return converted
 
 
 def function(name: str, value: object) -> None:

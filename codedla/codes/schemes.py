@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from codedla import _checks
 from codedla.codes import (
@@ -32,10 +32,16 @@ _MOST_OWN = 8
 _PIECE_SECONDS = 4e-4  # the least share of a round that repays the root's work for a piece
 
 
-def check(name: str, hosts: list[str], stragglers: int, slow_nodes: int, errors: int) -> Demand:
+def check(
+    name: str,
+    hosts: list[str],
+    stragglers: int,
+    slow_nodes: int,
+    errors: int,
+    names: Collection[str] = tuple(SCHEMES),
+) -> Demand:
     """Check what a user asks of a code, given each worker's host."""
-    if not isinstance(name, str) or name not in SCHEMES:
-        raise ValueError(f"unknown code {name!r}; choose auto, {', '.join(SCHEMES)}")
+    _checks.choice("code", name, ["auto", *names])
     stragglers = _checks.integer("stragglers", stragglers, 0)
     slow_nodes = _checks.integer("slow_nodes", slow_nodes, 0)
     errors = _checks.integer("errors", errors, 0)

@@ -73,14 +73,12 @@ class CodedMatrix(LinearOperator):
         slow_nodes: int = 0,
         progress: Callable[[float], object] | None = None,
     ) -> None:
-        if not isinstance(pool, Pool):
-            raise TypeError(f"the first argument must be a pool, not {type(pool).__name__}")
+        hosts = Pool._checked(pool)._hosts
         if progress is not None:
             _checks.function("progress", progress)
         operand = Operand.of(A)
         if code == "auto":
             code = "repetition" if operand.sparse else "rs" if errors else "mds"
-        hosts = [worker.host for worker in pool._root.tally.workers]
         demand = schemes.check(code, hosts, stragglers, slow_nodes, errors)
         demand = dataclasses.replace(demand, pieces=schemes.check_pieces(pieces))
         copies = operand.sparse and code in ("repetition", "uncoded")

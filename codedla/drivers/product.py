@@ -72,17 +72,16 @@ class Product(ABC):
         self._check_memory()
         if self.rows and self.columns:
             root.store(self._key, updates())
-        root.tally.setup_seconds += time.monotonic() - start
-        description = {
-            "driver": "CodedMatrix",
-            "code": self._name,
-            "rate": self._layout.rate,
-            "stragglers": self._demand.stragglers,
-            "slow_nodes": self._demand.slow_nodes,
-            "errors": self._demand.errors,
-            "pieces": max(map(len, self._layout.held)),
-        }
-        root.tally.codes[tuple(description.items())] += 1
+        root.tally.add_code(
+            time.monotonic() - start,
+            driver="CodedMatrix",
+            code=self._name,
+            rate=self._layout.rate,
+            stragglers=self._demand.stragglers,
+            slow_nodes=self._demand.slow_nodes,
+            errors=self._demand.errors,
+            pieces=max(map(len, self._layout.held)),
+        )
 
     def close(self) -> None:
         if self._finalizer.detach():

@@ -17,6 +17,16 @@ class Pool:
         self._root = root
         self._rounds = Rounds(root)
 
+    @staticmethod
+    def _checked(pool: object) -> "Pool":
+        if not isinstance(pool, Pool):
+            raise TypeError(f"the first argument must be a pool, not {type(pool).__name__}")
+        return pool
+
+    @property
+    def _hosts(self) -> list[str]:
+        return [worker.host for worker in self._root.tally.workers]
+
     @property
     def workers(self) -> int:
         """The number of workers in use."""

@@ -37,6 +37,10 @@ class Tally:
         self._histogram: Counter[int] = Counter()
         self._total = self._longest = 0.0
 
+    def add_code(self, setup_seconds: float, **description: Any) -> None:
+        self.setup_seconds += setup_seconds
+        self.codes[tuple(description.items())] += 1
+
     def add_round(self, seconds: float, count: int = 1) -> None:
         self._histogram[round(_BINS * math.log(max(seconds, 1e-9)))] += count
         self._total += count * seconds

@@ -14,7 +14,7 @@ from codedla.pools.root import Patience, Root
 
 # Waiting this long for a plain piece costs about as much as decoding in its place.
 _HOLD_SECONDS = 2e-3
-_CROWDED_SLACK = 1.5
+_CROWDED_SLACK, _SPARING_SLACK = 1.5, 1.1
 # How long a worker gathers pieces for one message, with its own core and without.
 _GATHER_SECONDS, _CROWDED_GATHER_SECONDS = 1e-3, 2e-2
 
@@ -56,11 +56,13 @@ class Rounds:
         *,
         deadline: float = math.inf,
         again: bool = False,
+        sparing: bool = False,
     ) -> None:
         """Send ``request`` to block ``key`` on all workers, until ``collector`` has enough.
 
         Given a ``deadline``, it also ends without an error after so many seconds, or when no
         more can come. With ``again`` it repeats the last round, and is counted as part of it.
+        ``sparing`` says that a redundant piece costs the root as much as a whole share.
         """
         root = self._root
         with root.call() as serial:
@@ -68,7 +70,7 @@ class Rounds:
             self._count += not again
             paces = root.settings.emulate
             row = None if paces is None else paces[(self._count - 1) % len(paces)].tolist()
-            current = _Round(root, collector, self._suspects, serial, key, payload, row)
+            current = _Round(root, collector, self._suspects, serial, key, payload, row, sparing)
             try:
                 current.run(deadline, self._last_seconds)
             finally:
@@ -85,8 +87,8 @@ class _Round:
     """One round in progress.
 
     Redundant work is held back until it may pay. Where each worker has a core, that is almost at
-    once. Where they are crowded it would slow down plain work, so it starts only when everyone
-    still at work is overdue, or was so the last time.
+    once. Where they are crowded it would slow down plain work, and in a sum it would multiply the
+    traffic. Then it starts only when everyone still at work is overdue, or was so the last time.
     """
 
     def __init__(
@@ -98,11 +100,13 @@ class _Round:
         key: int,
         payload: Payload,
         paces: list[float] | None,
+        sparing: bool,
     ) -> None:
         self.start = time.monotonic()
         self._root, self._collector, self._suspects = root, collector, suspects
         self._serial, self._key, self._payload, self._paces = serial, key, payload, paces
         self._crowded = root.crowded and paces is None
+        self._sparing = sparing or self._crowded
         self._unsent = set(root.live)  # still busy with an older order
         self._working: set[int] = set()  # on their own share
         self._held: list[int] = []
@@ -110,7 +114,7 @@ class _Round:
         self._finished = 0
         self._shares_done = 0
         self._released = False
-        self._release_at = math.inf if self._crowded else self.start + _HOLD_SECONDS
+        self._release_at = math.inf if self._sparing else self.start + _HOLD_SECONDS
 
     def run(self, deadline: float, usual_seconds: float) -> None:
         root, end = self._root, self.start + deadline
@@ -191,6 +195,9 @@ class _Round:
                 expected = (time.monotonic() - self.start) / self._shares_done
                 expected *= self._shares_done + len(self._working)
                 self._release_at = self.start + _CROWDED_SLACK * expected + _HOLD_SECONDS
+            elif self._sparing:
+                elapsed = time.monotonic() - self.start
+                self._release_at = self.start + _SPARING_SLACK * elapsed + _HOLD_SECONDS
         elif reply.stage == Stage.DONE:
             self._extra.discard(worker)
             self._finished += 1
@@ -200,7 +207,7 @@ class _Round:
             return
         if not self._released:
             if time.monotonic() >= self._release_at:
-                self._suspects |= self._working if self._crowded else set()
+                self._suspects |= self._working if self._sparing else set()
             elif not self._working <= self._suspects:
                 return
             self._released = True

@@ -1,0 +1,108 @@
+"""A worker's side of a coded sum."""
+
+import pickle
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from codedla._checks import Array
+from codedla.codes.gradient.code import Duties, Weights
+from codedla.drivers import summands
+from codedla.drivers.summands import Summand
+from codedla.pools.protocol import Step
+
+
+class Request(NamedTuple):
+    """Any argument. A plain array goes bare instead, unless the fallback is asked for."""
+
+    pickled: Array
+    fallback: bool
+
+
+def request_for(x: Any, fallback: bool) -> Array | Request:
+    """Return a snapshot of x, since a late worker may get it after the call has returned."""
+    if type(x) is np.ndarray and not x.dtype.hasobject and not fallback:
+        return x.copy(order="K")
+    try:
+        return Request(np.frombuffer(cloudpickle.dumps(x, 5), np.uint8), fallback)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(f"the argument cannot be sent to the workers: {error}") from error
+
+
+class Weighted(NamedTuple):
+    """A piece in double precision, with what the root needs to undo that."""
+
+    value: Summand
+    dtypes: list[np.dtype[Any]]
+    magnitudes: list[float]  # of integers: the sum of each chunk's largest
+
+
+class SumBlock:
+    def __init__(
+        self,
+        func: Callable[[Any, Any], Any],
+        load: Callable[[Any], Any] | None,
+        duties: list[Duties],  # the code's, and its fallback's if its pieces are weighted
+        part_cost: float,
+    ) -> None:
+        self._func, self._load, self._duties, self._part_cost = func, load, duties, part_cost
+        self._chunks: dict[int, list[Any]] = {}
+
+    def keep(self, chunk: int, parts: list[Any]) -> "SumBlock":
+        self._chunks[chunk] = parts if self._load is None else [self._load(p) for p in parts]
+        return self
+
+    def own(self, request: Array | Request) -> Iterator[Step | None]:
+        return self._steps(request, lambda duties: duties.own)
+
+    def extra(self, request: Array | Request, wanted: list[int]) -> Iterator[Step | None]:
+        return self._steps(request, lambda duties: {piece: duties.extra[piece] for piece in wanted})
+
+    def _steps(
+        self, request: Array | Request, choose: Callable[[Duties], dict[int, Weights]]
+    ) -> Iterator[Step | None]:
+        x, fallback = request, False
+        if isinstance(request, Request):
+            x, fallback = pickle.loads(request.pickled.data), request.fallback
+        pieces = choose(self._duties[fallback])
+        compute = self._weighted if len(self._duties) > 1 and not fallback else self._plain
+        for count, (piece, weights) in enumerate(pieces.items(), 1):
+            value = yield from compute(x, weights)
+            cost = self._part_cost * sum(len(self._chunks[chunk]) for chunk in weights)
+            yield Step(piece, value, cost, count == len(pieces))
+
+    def _plain(self, x: Any, weights: Weights) -> Generator[None, None, Summand | None]:
+        total = None
+        for chunk in weights:
+            total = summands.add(total, (yield from self._chunk(x, chunk)))
+        return total
+
+    def _weighted(self, x: Any, weights: Weights) -> Generator[None, None, Weighted | None]:
+        total, seen = None, []
+        for chunk, weight in weights.items():
+            if (term := (yield from self._chunk(x, chunk))) is not None:
+                total = summands.add(total, summands.widened(term), weight)
+                seen.append([(a.dtype, _magnitude(a)) for a in summands.arrays(term)])
+        if total is None:
+            return None
+        by_array = list(zip(*seen, strict=True))
+        return Weighted(
+            total,
+            [np.result_type(*(dtype for dtype, _ in each)) for each in by_array],
+            [sum(magnitude for _, magnitude in each) for each in by_array],
+        )
+
+    def _chunk(self, x: Any, chunk: int) -> Generator[None, None, Summand | None]:
+        """Return a chunk's sum, which is func's own array if the chunk has one part."""
+        parts, total = self._chunks[chunk], None
+        for part in parts:
+            yield None
+            term = summands.of(self._func(x, part))
+            total = term if len(parts) == 1 else summands.add(total, term)
+        return total
+
+
+def _magnitude(array: Array) -> float:
+    return float(np.abs(array.astype(float)).max(initial=0)) if array.dtype.kind in "iu" else 0.0

@@ -1,0 +1,155 @@
+"""A two-layer ReLU network, trained by a convex program."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.models.estimator import PoolEstimator
+from codedla.models.relu_program import Iterate, Program, pair_products
+from codedla.models.routes import Route
+from codedla.models.standard import standardise
+from codedla.pools import hosts
+from codedla.pools.pool import Pool
+
+_MOST_UNKNOWNS = 8192  # the root factors a matrix of this size in every iteration
+_WORKING_ARRAYS = 40  # of shape (rows, patterns)
+
+
+class ConvexReLURegressor(RegressorMixin, PoolEstimator):
+    """The network ``relu(X @ hidden_coef_ + hidden_intercept_) @ output_coef_``.
+
+    It minimises half the mean squared error plus ``alpha / 2`` times the sum of all squared
+    weights, biases included, over the networks whose neurons each follow a sampled activation
+    pattern on the training rows. That problem is convex (Pilanci and Ergen), so there is no local
+    minimum. The penalty depends on the features' units, so standardise them first.
+
+    Parameters
+    ----------
+    pool : pool, optional
+        Where to train. Without one, all is computed in this process. A pickle leaves it out.
+    alpha : float
+        Above zero.
+    patterns : int
+        How many to sample. Times one more than the features, it must be at most 8,192.
+    random_state : int or RandomState, optional
+    stragglers, slow_nodes, code
+        As for `CodedMatrix`.
+    tol : float
+        The relative duality gap to stop at.
+    max_iter : int
+        Reaching it gives a ConvergenceWarning.
+
+    Attributes
+    ----------
+    hidden_coef_ : ndarray, shape (features, neurons)
+    hidden_intercept_, output_coef_ : ndarray, shape (neurons,)
+    gates_ : ndarray, shape (features + 1, distinct patterns)
+        The patterns are ``X @ gates_[:-1] + gates_[-1] >= 0``. The first is always on.
+    objective_ : float
+    n_iter_ : int
+    """
+
+    def __init__(
+        self,
+        pool: Pool | None = None,
+        *,
+        alpha: float = 1e-3,
+        patterns: int = 100,
+        random_state: Any = None,
+        stragglers: int = 1,
+        slow_nodes: int = 0,
+        code: str = "auto",
+        tol: float = 1e-5,
+        max_iter: int = 300,
+    ) -> None:
+        self.pool = pool
+        self.alpha = alpha
+        self.patterns = patterns
+        self.random_state = random_state
+        self.stragglers = stragglers
+        self.slow_nodes = slow_nodes
+        self.code = code
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any) -> "ConvexReLURegressor":
+        """Fit X, shape (rows, features), to y, shape (rows,), and return the model."""
+        route = Route(self.pool, "products", self.code, self.stragglers, self.slow_nodes).checked()
+        alpha, tol = _checks.amount("alpha", self.alpha), _checks.amount("tol", self.tol)
+        if alpha == math.inf:
+            raise ValueError("alpha must be finite")
+        count = _checks.integer("patterns", self.patterns, 1)
+        max_iter = _checks.integer("max_iter", self.max_iter, 1)
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        _check_size(X.shape[0], X.shape[1], count)
+        target = standardise(_checks.numbers("y", y)[:, None], False, 0.0)
+        y, unit = target.X[:, 0], float(target.scale[0])
+        Z, M = _standard_features(X)
+        gates = check_random_state(self.random_state).standard_normal((len(M), count))
+        gates[:, 0] = np.arange(len(M)) == len(M) - 1
+        with route.matrix(Z) as coded, route.matrix(pair_products(Z), adjoint=False) as pairs:
+            patterns = coded @ gates >= 0
+            distinct = np.sort(np.unique(np.packbits(patterns, 0), axis=1, return_index=True)[1])
+            distinct = distinct[patterns[:, distinct].any(axis=0)]
+            program = Program(coded, pairs, M, y, patterns[:, distinct], alpha / unit)
+            best = self._solve(program, tol, max_iter)
+            weights = program.pruned(best, tol)
+            self.objective_ = unit * unit * program.objective(weights)
+        self.gates_ = M @ gates[:, distinct]
+        self._keep(unit * weights @ M.T, program.signs)
+        if not best.gap <= tol * best.objective:
+            self._warn_unconverged(self.n_iter_, max_iter, stacklevel=2)
+        return self
+
+    def _solve(self, program: Program, tol: float, max_iter: int) -> Iterate:
+        iterates = program.iterates()
+        best, self.n_iter_ = next(iterates), 1
+        while best.gap > tol * best.objective and self.n_iter_ < max_iter:
+            if (iterate := next(iterates, None)) is None:
+                break
+            best = min(best, iterate, key=lambda each: each.gap)
+            self.n_iter_ += 1
+        return best
+
+    def _keep(self, weights: Array, signs: Array) -> None:
+        """Share each neuron's norm equally between the layers, which minimises the penalty."""
+        roots = np.sqrt(np.linalg.norm(weights, axis=1))
+        hidden = weights[roots > 0].T / roots[roots > 0]
+        self.hidden_coef_, self.hidden_intercept_ = hidden[:-1], hidden[-1]
+        self.output_coef_ = (signs * roots)[roots > 0]
+
+    def predict(self, X: Any) -> Array:
+        """Return the network's outputs, shape (rows,)."""
+        check_is_fitted(self, "output_coef_")
+        X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
+        return np.maximum(X @ self.hidden_coef_ + self.hidden_intercept_, 0) @ self.output_coef_
+
+
+def _check_size(rows: int, features: int, patterns: int) -> None:
+    width = features + 1
+    if patterns * width > _MOST_UNKNOWNS:
+        raise ValueError(
+            f"patterns={patterns} with {features} features gives {patterns * width} unknowns, but "
+            f"the limit is {_MOST_UNKNOWNS}; use fewer patterns, or reduce the features first"
+        )
+    needed = 8 * rows * (width * width + _WORKING_ARRAYS * patterns)
+    if needed > hosts.here().memory:
+        raise ValueError(
+            f"{rows} rows of {features} features with patterns={patterns} would need "
+            f"{needed / 2**30:.3g} GiB on the root, which is more than it has"
+        )
+
+
+def _standard_features(X: Any) -> tuple[Array, Array]:
+    """Return Z and M, where Z is X with a column of ones, times M."""
+    standard = standardise(X.toarray() if scipy.sparse.issparse(X) else X, True, 0.0)
+    M = np.diag(np.append(1 / standard.scale, 1.0))
+    M[-1, :-1] = -standard.centre / standard.scale
+    return np.hstack([standard.X, np.ones((X.shape[0], 1))]), M
