@@ -43,23 +43,23 @@ def require_ulfm():
         pytest.skip("needs Open MPI 5, for ULFM")
 
 
-def run(command, *, seconds=120, env=None, status=0, **options):
-    """Run a command, and check its status (None: any but 0) and that it left no process."""
+def run(command, *, seconds=120, env=None, status=0, during=None, **options):
+    """Run a command, and check its status (None: any but 0) and that it left no process.
+
+    ``during(process)`` is called while it runs.
+    """
     mark = secrets.token_hex(8)
     environment = {**os.environ, **ENVIRONMENT, **(env or {}), "CODEDLA_TEST_JOB": mark}
     command = ["timeout", "-k", "5", str(seconds), *map(str, command)]
-    try:
-        done = subprocess.run(
-            command,
-            env=environment,
-            capture_output=True,
-            text=True,
-            stdin=subprocess.DEVNULL,
-            timeout=seconds + 15,
-            **options,
-        )
-    finally:
-        left = _end_leftovers(mark)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, text=True, **pipes, **options) as process:
+        try:
+            if during:
+                during(process)
+            output = process.communicate(timeout=seconds + 15)
+        finally:
+            left = _end_leftovers(mark)
+    done = subprocess.CompletedProcess(command, process.returncode, *output)
     story = f"status {done.returncode}\n{done.stdout[-600:]}\n{done.stderr[-6000:]}"
     assert done.returncode != 124, f"the job hung: {story}"
     assert done.returncode != 0 if status is None else done.returncode == status, story
@@ -95,3 +95,12 @@ def program(name, ranks, *arguments, **options):
 
 def unlaunched(*arguments, **options):
     return run([sys.executable, *arguments], **options)
+
+
+def in_process(line):
+    """Run a codedla command here, on a local pool."""
+    from click.testing import CliRunner
+
+    from codedla.cli import _codedla
+
+    return CliRunner().invoke(_codedla, line.split(), catch_exceptions=False)

@@ -38,10 +38,8 @@ def objective(model, X, y, alpha, l1_ratio=0.0):
     return loss + alpha * (l1_ratio * np.abs(w).sum() + (1 - l1_ratio) / 2 * w @ w)
 
 
-def best_logistic(X, y, alpha, **options):
-    peer = linear_model.LogisticRegression(
-        C=1 / (alpha * len(y)), solver="newton-cg", tol=1e-10, **options
-    )
+def best_logistic(X, y, alpha, solver="newton-cg"):
+    peer = linear_model.LogisticRegression(C=1 / (alpha * len(y)), solver=solver, tol=1e-10)
     return peer.fit(X, y)
 
 

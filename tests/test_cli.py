@@ -6,11 +6,10 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
-from click.testing import CliRunner
-from launching import mpiexec, unlaunched
+from launching import in_process, mpiexec, unlaunched
 from support import assert_product, normal
 
-from codedla.cli import _codedla, progress
+from codedla.cli import progress
 from codedla.io.matrix_market import mmread
 
 A, X = normal((30, 8)), normal((8, 2))
@@ -27,12 +26,10 @@ def files(tmp_path, monkeypatch):
     return tmp_path
 
 
-def local(line):
-    return CliRunner().invoke(_codedla, line.split(), catch_exceptions=False)
-
-
 def test_multiply_with_a_trace_and_a_report(files):
-    done = local("multiply A.npy X.npy -o Y.mtx.gz --emulate trace.csv --report r.json --code rs")
+    done = in_process(
+        "multiply A.npy X.npy -o Y.mtx.gz --emulate trace.csv --report r.json --code rs"
+    )
     assert "Wrote Y.mtx.gz: 30 x 2" in done.output
     assert_product(mmread("Y.mtx.gz"), A, X)
     report = json.loads((files / "r.json").read_text())
@@ -47,7 +44,7 @@ def test_multiply_with_a_trace_and_a_report(files):
         ("nan.npy X.npy -o Y.npy", "NaN or infinity"),
         ("absent.npy X.npy -o Y.npy", "absent.npy: No such file"),
         ("cut.npy X.npy -o Y.npy", "cut.npy: it is truncated"),
-        ("A.npy X.npy -o Y.txt", "must end in .npy"),
+        ("A.npy X.npy -o Y.xlsx", "must end in .npy"),
         ("A.npy X.npy -o absent/Y.npy", "does not exist"),
         ("A.npy X.npy -o Y.npy --report A.npy", "would overwrite"),
         ("A.npy X.npy -o Y.npy --code turbo", "unknown code"),
@@ -59,7 +56,7 @@ def test_multiply_with_a_trace_and_a_report(files):
 )
 def test_bad_input_gets_one_line_and_changes_no_file(files, line, message):
     before = {path: path.read_bytes() for path in files.iterdir()}
-    done = local(f"multiply {line} --workers 2")
+    done = in_process(f"multiply {line} --workers 2")
     assert (done.exit_code, len(done.output.splitlines())) == (1, 1)
     assert message in done.output
     assert {path: path.read_bytes() for path in files.iterdir()} == before

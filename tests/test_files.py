@@ -1,19 +1,32 @@
 import gzip
 import io
+import pickle
 import re
+import zipfile
 
+import h5py
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 from support import dense, normal
 
 from codedla.io import atomic
-from codedla.io.matrices import read_matrix, write_matrix
+from codedla.io.inputs import read_matrix
 from codedla.io.matrix_market import mmread
+from codedla.io.outputs import write_matrix
 from codedla.io.traces import read_times
 
 HEAD = "%%MatrixMarket matrix coordinate real general\n% note\n2 3 2\n"
 GOOD = HEAD + "1 1 1.5\n2 3 -2e+03\n"
+HARWELL_BOEING = f"""{"Title":72}key
+{3:14}{1:14}{1:14}{1:14}
+{"RUA":14}{2:14}{3:14}{2:14}{0:14}
+{"(10I8)":16}{"(10I8)":16}{"(4E20.12)":20}
+{1:8}{2:8}{2:8}{3:8}
+{1:8}{2:8}
+{1.5:20.12E}{-2000:20.12E}
+"""
 
 
 def saved(save, value):
@@ -39,8 +52,16 @@ def read(tmp_path, content):
         gzip.compress(GOOD.encode()),
         saved(np.save, [[1.5, 0, 0], [0, 0, -2000]]),
         saved(scipy.sparse.save_npz, scipy.sparse.csc_array([[1.5, 0, 0], [0, 0, -2000]])),
+        saved(np.savez_compressed, [[1.5, 0, 0], [0, 0, -2000]]),
+        saved(scipy.io.savemat, {"A": scipy.sparse.csc_array([[1.5, 0, 0], [0, 0, -2000]])}),
+        saved(scipy.io.savemat, {"s": {"title": "t", "A": [[1.5, 0, 0], [0, 0, -2000]]}}),
+        saved(np.savetxt, [[1.5, 0, 0], [0, 0, -2000]]),
+        "1,5;0;0\n0;0;-2000\n",
+        "0 1:1.5\n1 3:-2e3\n",
+        HARWELL_BOEING,
+        HARWELL_BOEING.replace("\n", "\r\n"),
     ],
-    ids=range(10),
+    ids=range(18),
 )
 def test_forms_of_one_matrix(tmp_path, content):
     assert dense(read(tmp_path, content)).tolist() == [[1.5, 0, 0], [0, 0, -2000]]
@@ -54,7 +75,10 @@ def bad_indices():
 
 BAD = {
     "it is empty": "",
-    "not a .npy, sparse .npz or Matrix Market": "1,2\n3,4\n",
+    "it is a pickle": pickle.dumps([1.0]),
+    "line 1 is not UTF-8 text": bytes(range(256)),
+    "a compressed npy file": gzip.compress(saved(np.save, np.eye(2))),
+    "half of this machine's memory": GOOD.replace("2 3 2", "2147483647 2147483647 2"),
     "line 4 is '1 1 1,5'": GOOD.replace("1.5", "1,5"),
     "line 5 is '2 3 -2D+03'": GOOD.replace("e+", "D+"),
     "line 4 is '1 1 1.5 7'": GOOD.replace("1.5", "1.5 7"),
@@ -72,8 +96,17 @@ BAD = {
     "array header": saved(np.save, np.eye(9))[:20],
     "Python objects": saved(np.save, np.array([[None]])),
     "no index": saved(scipy.sparse.save_npz, scipy.sparse.eye_array(9))[:-30],
-    "no sparse matrix": saved(np.savez, np.eye(2)),
+    "it holds A, b; choose one": saved(lambda file, A: np.savez(file, A=A, b=A), np.eye(2)),
+    "not numbers": saved(np.save, np.array(["1"])),
     "must be <": bad_indices(),
+    "type RSA": HARWELL_BOEING.replace("RUA", "RSA"),
+    "right-hand sides": HARWELL_BOEING.replace("1\nRUA", f"1{1:14}\nRUA"),
+    "line 7 has Fortran numbers": HARWELL_BOEING.replace("E+03", "D+03"),
+    "SciPy cannot read this": HARWELL_BOEING[:-21],
+    "damaged MATLAB": saved(scipy.io.savemat, {"A": np.eye(9)})[:128] + bytes(range(1, 99)),
+    "line 2 has '2:x'": "0 1:1\n1 2:x\n",
+    "line 3 does not list": "0 1:1\n\n1 2:1 2:1\n",
+    "line 1 has feature 99999999999": "0 99999999999:1\n",
 }
 
 
@@ -90,11 +123,48 @@ def test_real_files_read_as_scipy_reads_them(data):
         np.testing.assert_array_equal(dense(read_matrix(path)), dense(mmread(path)))
 
 
-@pytest.mark.parametrize("name", ["y.npy", "y.mtx", "y.mtx.gz"])
+def test_real_matrices_in_other_formats(data):
+    for name, other in [("494_bus.mtx", "494_bus.mat"), ("west0479.mtx", "west0479.rua")]:
+        first, second = (dense(read_matrix(data / "matrices" / each)) for each in (name, other))
+        np.testing.assert_array_equal(first, second)
+    assert read_matrix(f"{data}/matrices/shaw_100.mat:Problem.b").shape == (100, 1)
+
+
+def test_hdf5(tmp_path):
+    path, A = tmp_path / "m.h5", normal((2, 3))
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["group/A"] = A
+        file["turned"] = A.T
+        file["turned"].attrs["MATLAB_class"] = np.bytes_("double")
+        columns, group = scipy.sparse.csc_array(A), file.create_group("sparse")
+        group.attrs["MATLAB_sparse"] = 2
+        group.update(data=columns.data, ir=columns.indices, jc=columns.indptr)
+        file.create_dataset("huge", (10**7, 10**7), float, chunks=(9, 9))
+        file.create_dataset("outside", (1,), float, external=str(tmp_path / "other"))
+    for name in ("/group/A", "turned", "sparse"):
+        np.testing.assert_array_equal(dense(read_matrix(f"{path}:{name}")), A)
+    for name, message in [("huge", "limit"), ("outside", "other files"), ("no", "choose one")]:
+        with pytest.raises(ValueError, match=message):
+            read_matrix(f"{path}:{name}")
+
+
+def test_an_archive_that_declares_too_much(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m", "w") as archive, archive.open("A.npy", "w") as member:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**7, 10**7)}
+        np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(ValueError, match="declares 10000000 x 10000000"):
+        read_matrix(tmp_path / "m")
+
+
+@pytest.mark.parametrize("name", ["y.npy", "y.mtx", "y.mtx.gz", "y.csv", "y.TXT"])
 @pytest.mark.parametrize(
-    "values", [normal((5, 2)), normal((3, 3), complex), np.array([[2**62 + 1]])]
+    "values", [normal((5, 2)), normal((3, 3), complex), np.array([[2**62 + 1, 0, 7]])]
 )
 def test_written_values_come_back_exactly(tmp_path, name, values):
+    if values.dtype.kind == "c" and name in ("y.csv", "y.TXT"):
+        with pytest.raises(ValueError, match="complex"):
+            write_matrix(tmp_path / name, values)
+        return
     write_matrix(tmp_path / name, values)
     assert read_matrix(tmp_path / name).tolist() == values.tolist()
     assert [path.name for path in tmp_path.iterdir()] == [name]

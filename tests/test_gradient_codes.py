@@ -1,7 +1,6 @@
 """The gradient codes as linear algebra, with no pool."""
 
 import itertools
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ def counts(code, lost):
     present = [w for w in range(len(code.duties)) if w not in lost]
     heard = {piece: weights for w in present for piece, weights in code.duties[w].own.items()}
     if code.combine(heard) is None:
-        asked, before = Counter(), set(heard)
+        asked, before = {}, set(heard)
         for w in present:
             heard |= {p: code.duties[w].extra[p] for p in code.wanted(w, before, asked)}
     combination, total = code.combine(heard), np.zeros(code.parts)
@@ -85,7 +84,7 @@ def test_approximate_is_unbiased(n, s, parts):
 
 
 def test_helpers_start_on_different_chunks():
-    code, asked = code_for("repetition", 12, 2, 96), Counter()
+    code, asked = code_for("repetition", 12, 2, 96), {}
     firsts = [code.wanted(w, set(range(11)), asked)[0] for w in range(11)]
     assert len(set(firsts)) == 8
 

@@ -235,6 +235,7 @@ def test_estimator_checks(model):
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_real_tables_with_frozen_workers(data):
     assert program("models", 7, data, seconds=240).stdout.split()[-1] == "done"
 

@@ -8,10 +8,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
-from launching import TESTS, is_open_mpi, require_ulfm, run
+from launching import ENVIRONMENT, TESTS, is_open_mpi, require_ulfm, run
 from namespaces import namespace
-from support import ROOT, until
+from support import ROOT, normal, until
 
 pytestmark = pytest.mark.cluster
 
@@ -92,13 +93,45 @@ def submit(slurm, tmp_path):
     return submit
 
 
-@pytest.mark.parametrize("script", sorted(p.name for p in (ROOT / "jobs").glob("*.s[bh]*")))
+SCRIPTS = {path.name for path in (ROOT / "jobs").glob("*.s[bh]*")}
+
+
+@pytest.mark.parametrize("script", sorted(SCRIPTS - {"requeue.sbatch"}))
 def test_each_script(submit, script):
     if "ulfm" in script:
         require_ulfm()
     output = submit(script)
     assert float(re.search(r"residual (\S+)", output)[1]) < 1e-6
     assert "rounds on 8 workers" in output
+
+
+def test_requeueing(slurm, tmp_path):
+    """The test sends the signal that Slurm would, whose timer ticks only twice a minute."""
+    A, b = normal((400, 300)), normal(400, seed=1)
+    np.save(tmp_path / "A.npy", A)
+    np.save(tmp_path / "b.npy", b)
+    np.save(tmp_path / "pace.npy", np.full(3, 0.02))
+    env = {**os.environ, **ENVIRONMENT, "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
+
+    def call(*command):
+        options = {"env": env, "cwd": tmp_path, "timeout": 60, "text": True}
+        return subprocess.check_output([*slurm, *command], **options).strip()
+
+    line = ["solve", "A.npy", "b.npy", "-o", "x.npy"]
+    line += ["--emulate", "pace.npy", "--checkpoint-every", "0.1"]
+    job = call("sbatch", "--parsable", "-n4", "-o", "log", ROOT / "jobs/requeue.sbatch", *line)
+    try:
+        until((tmp_path / f"codedla-{job}.checkpoint").exists, 60)
+        call("scancel", "--batch", "--signal=USR1", job)
+        until(lambda: "JobState=PENDING" in call("scontrol", "show", "job", job), 60)
+        call("scontrol", "update", f"JobId={job}", "StartTime=now")  # not in two minutes
+        until(lambda: "JobState=COMPLETED" in call("scontrol", "show", "job", job), 120)
+    finally:
+        subprocess.run([*slurm, "scancel", "--quiet", job], timeout=60)
+        print(log := (tmp_path / "log").read_text())
+    assert re.search(r"Stopped after (\d+) .*Going on from iteration \1 .*Solved", log, re.S)
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), np.linalg.lstsq(A, b, None)[0])
+    assert not list(tmp_path.glob("*.checkpoint"))
 
 
 def test_the_embedded_program(submit):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 import codedla
-from codedla.cli.job import Job, pool_options
+from codedla.cli import options
+from codedla.cli.job import Job
 
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool
@@ -24,10 +25,8 @@ _SCHEMES: list[tuple[str, str, int | None]] = [
 
 
 @click.command()
-@click.option(
-    "--stragglers", "-s", default=1, show_default=True, help="Workers that may never answer."
-)
-@pool_options
+@options.stragglers
+@options.pool
 def demo(
     stragglers: int, workers: int | None, timeout: float | None, report: Path | None, quiet: bool
 ) -> None:

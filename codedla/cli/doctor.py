@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 import codedla
-from codedla.cli.job import Job, pool_options
+from codedla.cli import options
+from codedla.cli.job import Job
 from codedla.pools import launcher
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@pool_options
+@options.pool
 def doctor(workers: int | None, timeout: float | None, report: Path | None, quiet: bool) -> None:
     """Describe this installation and job, and run a short self-test.
 

@@ -1,112 +1,109 @@
-"""The options that commands share, and running a command's work on a pool."""
+"""Running a command's work on a pool, and ending with a status."""
 
+import dataclasses
+import enum
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import codedla
 from codedla.io import atomic
+from codedla.io.sources import Source, TextOptions
 from codedla.pools import launcher
 
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool
 
-F = TypeVar("F", bound=Callable[..., Any])
-PATH = click.Path(path_type=Path, readable=False)  # only the root need see a file
-
-_POOL_OPTIONS = (
-    click.option("--workers", type=int, help="Workers to use.  [default: all other ranks]"),
-    click.option("--timeout", type=float, metavar="SECONDS", help="Fail if a round takes longer."),
-    click.option("--report", type=PATH, metavar="FILE.json", help="Write the pool's report here."),
-    click.option("--quiet", "-q", is_flag=True, help="Print no progress and no summary."),
-)
-emulate_option = click.option(
-    "--emulate",
-    type=PATH,
-    metavar="TRACE",
-    help="Pace the workers by a .npy array or a CSV table (round, worker, seconds).",
-)
-_CODE_OPTIONS = (
-    click.option(
-        "--stragglers", "-s", default=1, show_default=True, help="Workers that may never answer."
-    ),
-    click.option("--slow-nodes", default=0, help="Whole hosts that may never answer."),
-    click.option("--errors", default=0, help="Workers that may answer wrongly."),
-    click.option(
-        "--code",
-        default="auto",
-        show_default=True,
-        help="mds, repetition, rs, polar, lt, ldpc, exact or uncoded.",
-    ),
-    click.option("--pieces", type=int, help="Pieces on each worker; 1 gives the classic scheme."),
-)
+_MENDABLE = (ValueError, TypeError, OSError, MemoryError, ImportError, codedla.CodedlaError)
 
 
-def pool_options(command: F) -> F:
-    """Add the options that make a `Job`, but for --emulate."""
-    for option in reversed(_POOL_OPTIONS):
-        command = option(command)
-    return command
+class Status(enum.IntEnum):
+    """Beside these, a failure is 1 and a malformed command 2."""
+
+    DONE = 0
+    NOT_CONVERGED = 3
+    STOPPED = 4
 
 
-def code_options(command: F) -> F:
-    """Add the options that a driver takes by the same names."""
-    for option in reversed(_CODE_OPTIONS):
-        command = option(command)
-    return command
-
-
-@dataclass
+@dataclasses.dataclass
 class Job:
     workers: int | None = None
     timeout: float | None = None
     report: Path | None = None
     quiet: bool = False
     emulate: Path | None = None
-    files: tuple[Path, ...] = ()  # the command's own, which the report must not replace
+    text: TextOptions = dataclasses.field(default_factory=TextOptions)
+    inputs: tuple[Path | None, ...] = ()
+    outputs: tuple[Path | None, ...] = ()  # they may replace no other file of the command
+
+    @classmethod
+    def take(cls, options: dict[str, Any], **files: Any) -> "Job":
+        """Make a job from a command's options, and remove those that it used."""
+        text = TextOptions(*(options.pop(name, None) for name in TextOptions._fields))
+        names = [field.name for field in dataclasses.fields(cls) if field.name in options]
+        return cls(**{name: options.pop(name) for name in names} | files, text=text)
 
     def say(self, text: str) -> None:
         if not self.quiet:
             click.echo(text)
 
-    def run(self, work: "Callable[[Pool], None]") -> None:
+    def warn(self, text: str) -> None:
+        click.echo(text, err=True)
+
+    def run(self, work: "Callable[[Pool], Status | None]") -> None:
         """Run ``work(pool)`` on the root, and turn what users can mend into one plain message."""
         paces, refusal, pools = None, None, []
         try:
             if launcher.is_root():
                 paces = self._prepare()
-        except (ValueError, OSError) as error:
+        except _MENDABLE as error:
             refusal = error  # raised inside the run, so that the workers are released
 
-        def main(pool: "Pool") -> None:
+        def main(pool: "Pool") -> Status | None:
             if refusal is not None:
                 raise refusal
             pools.append(pool)
-            work(pool)
+            return work(pool)
 
         try:
             try:
-                codedla.run(main, workers=self.workers, timeout=self.timeout, emulate=paces)
+                status = codedla.run(
+                    main, workers=self.workers, timeout=self.timeout, emulate=paces
+                )
             finally:
                 if pools and self.report is not None:
                     with atomic.replacing(self.report) as file:
                         file.write(
                             json.dumps(pools[0].report().to_dict(), indent=2).encode() + b"\n"
                         )
-        except (ValueError, TypeError, OSError, MemoryError, codedla.CodedlaError) as error:
+        except _MENDABLE as error:
             if pools or launcher.is_root() or isinstance(error, ValueError):
                 raise click.ClickException(_explain(error)) from error
             raise SystemExit(1) from error
+        if status:
+            raise SystemExit(int(status))
+
+    def run_alone(self, work: Callable[[], None]) -> None:
+        """Run work that needs no pool, on the root only."""
+        try:
+            if launcher.is_root():
+                self._prepare()
+                work()
+        except _MENDABLE as error:
+            raise click.ClickException(_explain(error)) from error
 
     def _prepare(self) -> Any:
-        if self.report is not None:
-            atomic.check_writable(self.report)
-            if self.report.resolve() in {p.resolve() for p in (*self.files, self.emulate) if p}:
-                raise ValueError(f"--report {self.report} would overwrite another of the files")
+        taken = {
+            Path(Source.of(path).path).resolve() for path in (*self.inputs, self.emulate) if path
+        }
+        for path in filter(None, (*self.outputs, self.report)):
+            atomic.check_writable(path)
+            if path.resolve() in taken:
+                raise ValueError(f"writing {path} would overwrite another of the command's files")
+            taken.add(path.resolve())
         if self.emulate is None:
             return None
         from codedla.io.traces import read_times
@@ -115,6 +112,17 @@ class Job:
         if self.workers is None and paces.ndim and not launcher.under_mpi():
             self.workers = paces.shape[-1]
         return paces
+
+
+def summary(pool: "Pool") -> str:
+    """Say what a pool's rounds took."""
+    done = pool.report().to_dict()
+    skipped = sum(worker["late_rounds"] for worker in done["workers"])
+    return (
+        f"Code {done['codes'][0]['code']} on {pool.workers} workers: {done['job_seconds']:.3g} s"
+        f"{' (emulated)' * done['emulated']}, with {done['setup_seconds']:.3g} s of set-up; "
+        f"{skipped} stragglers skipped in {done['rounds']} round{'s' * (done['rounds'] != 1)}."
+    )
 
 
 def _explain(error: Exception) -> str:

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.io.matrices import read_matrix
+from codedla.io.inputs import read_matrix
 
 _TILE_ENTRIES = 2**20
 

@@ -1,7 +1,7 @@
 """A worker's side of a coded sum."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -11,7 +11,7 @@ from codedla._checks import Array
 from codedla.codes.gradient.code import Duties, Weights
 from codedla.drivers import summands
 from codedla.drivers.summands import Summand
-from codedla.pools.protocol import Step
+from codedla.pools.protocol import Step, Work
 
 
 class Request(NamedTuple):
@@ -54,15 +54,15 @@ class SumBlock:
         self._chunks[chunk] = parts if self._load is None else [self._load(p) for p in parts]
         return self
 
-    def own(self, request: Array | Request) -> Iterator[Step | None]:
+    def own(self, request: Array | Request) -> Work:
         return self._steps(request, lambda duties: duties.own)
 
-    def extra(self, request: Array | Request, wanted: list[int]) -> Iterator[Step | None]:
+    def extra(self, request: Array | Request, wanted: list[int]) -> Work:
         return self._steps(request, lambda duties: {piece: duties.extra[piece] for piece in wanted})
 
     def _steps(
         self, request: Array | Request, choose: Callable[[Duties], dict[int, Weights]]
-    ) -> Iterator[Step | None]:
+    ) -> Work:
         x, fallback = request, False
         if isinstance(request, Request):
             x, fallback = pickle.loads(request.pickled.data), request.fallback
@@ -70,16 +70,15 @@ class SumBlock:
         compute = self._weighted if len(self._duties) > 1 and not fallback else self._plain
         for count, (piece, weights) in enumerate(pieces.items(), 1):
             value = yield from compute(x, weights)
-            cost = self._part_cost * sum(len(self._chunks[chunk]) for chunk in weights)
-            yield Step(piece, value, cost, count == len(pieces))
+            yield Step(piece, value, 0.0, count == len(pieces))
 
-    def _plain(self, x: Any, weights: Weights) -> Generator[None, None, Summand | None]:
+    def _plain(self, x: Any, weights: Weights) -> Generator[float, None, Summand | None]:
         total = None
         for chunk in weights:
             total = summands.add(total, (yield from self._chunk(x, chunk)))
         return total
 
-    def _weighted(self, x: Any, weights: Weights) -> Generator[None, None, Weighted | None]:
+    def _weighted(self, x: Any, weights: Weights) -> Generator[float, None, Weighted | None]:
         total, seen = None, []
         for chunk, weight in weights.items():
             if (term := (yield from self._chunk(x, chunk))) is not None:
@@ -94,13 +93,13 @@ class SumBlock:
             [sum(magnitude for _, magnitude in each) for each in by_array],
         )
 
-    def _chunk(self, x: Any, chunk: int) -> Generator[None, None, Summand | None]:
+    def _chunk(self, x: Any, chunk: int) -> Generator[float, None, Summand | None]:
         """Return a chunk's sum, which is func's own array if the chunk has one part."""
         parts, total = self._chunks[chunk], None
         for part in parts:
-            yield None
             term = summands.of(self._func(x, part))
             total = term if len(parts) == 1 else summands.add(total, term)
+            yield self._part_cost
         return total
 
 

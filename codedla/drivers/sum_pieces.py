@@ -1,6 +1,5 @@
 """The pieces of a sum that have arrived in one round, and the total that they give."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ class Pieces:
     def __init__(self, code: GradientCode) -> None:
         self._code = code
         self._values: dict[int, Any] = {}
-        self._asked = Counter[int]()
+        self._asked: dict[int, int] = {}
         self._combination = Combination([])
 
     def add(self, worker: int, piece: int, value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import contextlib
+import glob
 import os
 import secrets
 import shutil
@@ -18,6 +19,13 @@ def check_writable(path: Path) -> None:
         raise ValueError(f"cannot write {path}: the folder {target.parent} does not exist")
     if not os.access(target.parent, os.W_OK | os.X_OK):
         raise ValueError(f"cannot write {path}: no permission in {target.parent}")
+
+
+def remove_leftovers(path: Path) -> None:
+    """Remove what `replacing` left beside ``path`` when its process was killed."""
+    target = path.resolve()
+    for partial in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 8}.partial"):
+        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -5,19 +5,18 @@ would read ``1,5`` as 1 and ``2D+03`` as 2. The lines are checked first.
 """
 
 import codecs
-import gzip
 import inspect
 import io
-import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.io
 
 from codedla._checks import Array
+from codedla.io import limits
 
-MOST_LINES = 2**31 - 1  # rows or columns
 _WHOLE = rb"[-+]?\d+"
 _REAL = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?|nan))"
 _VALUES = {
@@ -36,12 +35,8 @@ _HEADER = re.compile(
 )
 
 
-def read(path: str | os.PathLike[str], compressed: bool) -> Any:
-    with (gzip.open if compressed else open)(path, "rb") as file:
-        start = file.read(4096).removeprefix(codecs.BOM_UTF8)
-        if not re.match(rb"\s*%%?matrixmarket", start, re.IGNORECASE):
-            raise ValueError("it is not a .npy, sparse .npz or Matrix Market file")
-        text = start + file.read()
+def read(text: bytes) -> Any:
+    text = text.removeprefix(codecs.BOM_UTF8)
     header = _HEADER.match(text)
     if header is None or header["field"].lower() not in _VALUES:
         raise ValueError("its Matrix Market header is incomplete, or not that of a matrix")
@@ -58,10 +53,14 @@ def read(path: str | os.PathLike[str], compressed: bool) -> Any:
     return mmread(io.BytesIO(b"".join([banner, gap, b"\n", sizes, b"\n", body, b"\n"])))
 
 
+def sparse_arrays(reader: Callable[..., Any], source: Any, **options: Any) -> Any:
+    """Call one of SciPy's readers, whose later versions warn unless told which class to give."""
+    choosy = "spmatrix" in inspect.signature(reader).parameters
+    return reader(source, **options, **({"spmatrix": False} if choosy else {}))
+
+
 def mmread(source: Any) -> Any:
-    """Call SciPy's reader, whose later versions warn unless told which sparse class to give."""
-    choosy = "spmatrix" in inspect.signature(scipy.io.mmread).parameters
-    return scipy.io.mmread(source, **({"spmatrix": False} if choosy else {}))
+    return sparse_arrays(scipy.io.mmread, source)
 
 
 def _check_lines(text: bytes, start: int, fields: list[bytes]) -> None:
@@ -84,8 +83,7 @@ def _check_sizes(line: bytes, dense: bool, symmetry: bytes, body: bytes) -> None
     if not re.fullmatch(rb"\d+\s+\d+" if dense else rb"\d+\s+\d+\s+\d+", line):
         raise ValueError(f"its line of sizes is {line[:60].decode(errors='replace')!r}")
     rows, columns, *listed = map(int, line.split())
-    if max(rows, columns) > MOST_LINES:
-        raise ValueError(f"it declares {rows} x {columns}, past the limit of {MOST_LINES} for each")
+    limits.check_shape((rows, columns), 0)  # its entries are all in the file
     if symmetry != b"general" and rows != columns:
         raise ValueError(f"it is declared {symmetry.decode()}, but is {rows} x {columns}")
     triangle = rows * (rows - 1 if symmetry == b"skew-symmetric" else rows + 1) // 2

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from codedla._checks import Array
-from codedla.io.matrices import read_matrix
+from codedla.io.inputs import read_matrix
 
 _COLUMNS = ("round", "worker", "seconds")
 

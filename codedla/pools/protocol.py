@@ -133,15 +133,17 @@ class Step(NamedTuple):
     last: bool
 
 
+# The worker reads its messages after each yield. So a long piece also yields on the way: None, or
+# the cost of what it has just done, which its Step then leaves out.
+Work: TypeAlias = Iterator[Step | float | None]
+
+
 class Block(Protocol):
-    """What a worker keeps for a driver.
+    """What a worker keeps for a driver."""
 
-    The worker reads its messages after each yield, so a long piece also yields None on the way.
-    """
+    def own(self, request: Any) -> Work: ...
 
-    def own(self, request: Any) -> Iterator[Step | None]: ...
-
-    def extra(self, request: Any, wanted: list[int]) -> Iterator[Step | None]: ...
+    def extra(self, request: Any, wanted: list[int]) -> Work: ...
 
 
 Update: TypeAlias = Callable[[Any], Block]  # takes None the first time

@@ -5,7 +5,6 @@ import math
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from codedla.pools.protocol import (
     Store,
     Task,
     Welcome,
+    Work,
 )
 
 # After this much work on a shared core, its neighbours have as much to do. Leave it to them.
@@ -113,23 +113,23 @@ class Worker:
         if self._acknowledged != task.serial and isinstance(self._peek(0), End):
             self._reply(task.serial, Stage.OWN)
 
-    def _stream(
-        self, task: Task, steps: Iterator[Step | None], during: Stage, after: Stage
-    ) -> bool:
+    def _stream(self, task: Task, steps: Work, during: Stage, after: Stage) -> bool:
         """Work through ``steps`` and send their pieces. Return False if a message cut in."""
         due = sent = looked = time.monotonic()
         ready: dict[int, Any] = {}
-        overruns = 0
+        overruns, late = 0, False
         if self._inbox or (task.pace == math.inf and self._peek(math.inf) is not None):
             return False
         for step in steps:
-            if step is not None:
+            cost = step.cost if isinstance(step, Step) else step
+            if cost and task.pace is not None:
+                due += cost * task.pace
+                late = time.monotonic() > due
+                if not self._wait(due):
+                    return False
+            if isinstance(step, Step):
                 ready[step.piece] = step.value
-                if task.pace is not None:
-                    due += step.cost * task.pace
-                    overruns += time.monotonic() > due
-                    if not self._wait(due):
-                        return False
+                overruns, late = overruns + late, False
                 if step.last:
                     break
             # After a step the caches are cold, and even a look for messages is slow.

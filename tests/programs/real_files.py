@@ -6,7 +6,7 @@ from pathlib import Path
 from support import FLOAT_CODES, assert_product, dense, frozen, normal, worker_pids
 
 import codedla
-from codedla.io.matrices import read_matrix
+from codedla.io.inputs import read_matrix
 
 
 def main(pool):

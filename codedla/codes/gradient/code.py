@@ -6,7 +6,6 @@ weighted sum of some chunks.
 
 import itertools
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -43,8 +42,11 @@ class GradientCode(ABC):
     def combine(self, heard: Collection[int]) -> Combination | None:
         """Return how to get the sum from the pieces ``heard``, listed as they arrived."""
 
-    def wanted(self, worker: int, heard: Collection[int], asked: Counter[int]) -> list[int]:
-        """Return the extra pieces that a worker should compute, and count them in ``asked``."""
+    def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
+        """Return the extra pieces that a worker should compute, in order.
+
+        ``asked`` keeps each piece's earliest place in anyone's order.
+        """
         return []
 
     @property

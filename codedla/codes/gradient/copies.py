@@ -6,7 +6,7 @@ fixed, so the result has the same bits whoever answered. It takes s + 1 times th
 """
 
 import dataclasses
-from collections import Counter
+import math
 from collections.abc import Collection
 
 from codedla.codes import repetition
@@ -51,11 +51,14 @@ class Copies(GradientCode):
                 return None
         return Combination(terms)
 
-    def wanted(self, worker: int, heard: Collection[int], asked: Counter[int]) -> list[int]:
+    def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
         extra = self.duties[worker].extra
         wanted = [piece for piece in extra if not (piece in heard or self._whole[piece] in heard)]
-        wanted.sort(key=asked.__getitem__)  # so that holders of the same chunks start apart
-        asked.update(wanted[:1])
+        wanted.sort(
+            key=lambda piece: asked.get(piece, math.inf), reverse=True
+        )  # others' last first
+        for place, piece in enumerate(wanted):
+            asked[piece] = min(place, asked.get(piece, place))
         return wanted
 
 

@@ -9,7 +9,6 @@ circle. That is a trigonometric check matrix in place of the paper's Gaussian on
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -115,7 +114,7 @@ class Partial(GradientCode):
         coded = private and self._coded.combine(heard)
         return private and coded and Combination(private.terms + coded.terms, coded.noise)
 
-    def wanted(self, worker: int, heard: Collection[int], asked: Counter[int]) -> list[int]:
+    def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
         return self._private.wanted(worker, heard, asked)
 
 
