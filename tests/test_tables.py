@@ -149,6 +149,10 @@ def test_any_numbers_come_back_or_are_refused(save, width, marks, data):
     assert found == rows
 
 
+def test_a_doubtful_name_is_reported(save):
+    assert "took 'about 3' as" in read_table(save("about 3\n1\n2\n")).notes[0]
+
+
 def test_long_files_are_checked_to_the_end(save):
     with pytest.raises(ValueError, match="line 90005, column 'age'"):
         read_matrix(save(CSV + BARE * 30000 + "1,x,2\n"))

@@ -77,6 +77,8 @@ class TextTable(Table):
         if layout.titles:
             listed = ", ".join(map(str, layout.titles))
             self.notes.append(f"{path}: left out the title in line {listed}")
+        if names and len(names) == 1 and not names[0].isidentifier():  # or a damaged number?
+            self.notes.append(f"{path}: took {names[0]!r} as the column's name")
         if empty:
             self.notes.append(f"{path}: left out {empty} empty row{'s' * (empty > 1)}")
 
