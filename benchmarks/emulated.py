@@ -1,29 +1,16 @@
 """Seconds a round on emulated clusters: 10 workers, a share of 0.1 s, 3 stragglers."""
 
-import csv
 import time
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from harness import DATA, at_least, at_most, check_product, header, row, under_mpiexec
+from harness import DATA, at_least, at_most, check_product, header, paced, row, under_mpiexec
 
 import codedla
 
 WORKERS, SHARE, STRAGGLERS = 10, 0.1, 3
 SCHEMES = ({"code": "uncoded"}, {"code": "mds", "pieces": 1}, {})
 TRACE = DATA / "traces" / "alibaba_pai" / "job_4_norm.csv"
-
-
-def alibaba() -> np.ndarray:
-    """Every 20th complete round, with the median scaled to the share."""
-    rounds: dict[int, dict[int, float]] = defaultdict(dict)
-    with TRACE.open() as file:
-        for line in csv.DictReader(file):
-            rounds[int(line["time"])][int(line["worker"])] = float(line["batch_time_norm"])
-    complete = [times for _, times in sorted(rounds.items()) if len(times) == WORKERS]
-    table = np.array([[times[worker] for worker in sorted(times)] for times in complete[::20]])
-    return table * SHARE / np.median(table)
 
 
 def measure(paces: np.ndarray) -> tuple[list[float], float] | None:
@@ -55,7 +42,7 @@ def main() -> None:
         "one worker 8 times slower": np.tile([SHARE] * (WORKERS - 1) + [8 * SHARE], (20, 1)),
     }
     if TRACE.exists():
-        clusters["Alibaba PAI job 4"] = alibaba()
+        clusters["Alibaba PAI job 4"] = paced(TRACE, 20, SHARE)
     for name, paces in clusters.items():
         if (result := measure(paces)) is None:
             continue

@@ -102,8 +102,7 @@ def plot(results: dict[tuple[int, int, int, bool], Any]) -> None:
         top.set(title=f"s = {s}, and {s} random slow in each step", ylim=(0, 0.45))
         top.set(xlabel="times slower", ylabel="seconds a step (emulated)")
         bottom.set(xlabel=f"seconds, at {LONG_SLOWDOWN} times slower (emulated)", ylabel="test AUC")
-        bottom.set_ylim(0.8, 0.88)
-    figure.legend(loc="outside upper center", ncols=len(CODES))
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(Path(__file__).parents[1] / "docs" / "gradients.png", dpi=90)
 
 

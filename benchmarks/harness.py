@@ -45,6 +45,14 @@ def side_by_side(
     return [statistics.median(seen) for seen in times]
 
 
+def paced(path: Path, stride: int, share: float) -> np.ndarray:
+    """Return every so many complete rounds of a trace, with their median scaled to ``share``."""
+    from codedla.stragglers import traces
+
+    times = traces.load(path).times[::stride]
+    return times * share / np.median(times)
+
+
 def check_product(y: np.ndarray, A: np.ndarray, x: np.ndarray) -> None:
     bound = 1e-10 * np.multiply.outer(np.linalg.norm(A, axis=1), np.linalg.norm(x, axis=0))
     if not (np.abs(y - A @ x) <= bound).all():

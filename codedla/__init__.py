@@ -8,6 +8,7 @@ from codedla._errors import CodedlaError, DecodeError, RoundTimeout, WorkerError
 if _TYPE_CHECKING:
     from codedla import codes
     from codedla import models as models
+    from codedla import stragglers as stragglers
     from codedla.drivers.matrix import CodedMatrix
     from codedla.drivers.sum import CodedSum
     from codedla.kernels.hadamard import fwht, ifwht
@@ -39,4 +40,5 @@ __getattr__, __dir__ = _lazy.exports(
     ifwht="kernels.hadamard",
     models="models",
     run="pools.start",
+    stragglers="stragglers",
 )

@@ -74,3 +74,15 @@ def array(name: str, value: object) -> Array:
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill them first")
     return np.asarray(value)
+
+
+def times(name: str, value: object) -> Array:
+    """Return a copy of seconds by round and worker. A vector is one round."""
+    given = array(name, value)
+    if given.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be an array of seconds, not of {given.dtype}")
+    if given.ndim not in (1, 2) or not given.size:
+        raise ValueError(f"{name} has shape {given.shape}, not (workers,) or (rounds, workers)")
+    if not (given >= 0).all():
+        raise ValueError(f"{name} must hold seconds from zero up, or inf; not NaN or negatives")
+    return np.array(given, np.float64, ndmin=2)

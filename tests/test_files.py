@@ -15,7 +15,6 @@ from codedla.io import atomic
 from codedla.io.inputs import read_matrix
 from codedla.io.matrix_market import mmread
 from codedla.io.outputs import write_matrix
-from codedla.io.traces import read_times
 
 HEAD = "%%MatrixMarket matrix coordinate real general\n% note\n2 3 2\n"
 GOOD = HEAD + "1 1 1.5\n2 3 -2e+03\n"
@@ -180,23 +179,3 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         write()
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"y": "old"}
-
-
-def test_traces(tmp_path):
-    path, good = (
-        tmp_path / "t.csv",
-        "Round,host,worker,seconds\r\n2,a,1,4\n2,a,0,inf\n\n1,a,0,1\n1,a,1,2\n",
-    )
-    for delimiter in ",;\t":
-        path.write_text("\ufeff" + good.replace(",", delimiter))
-        assert read_times(path).tolist() == [[1, 2], [np.inf, 4]]
-    for text, message in [
-        ("a,b\n", "column names"),
-        (good + "3,a,0,1\n", "round 3 lacks worker 1"),
-        (good + "1,a,0,1\n", "line 7: worker 0 appears twice"),
-        (good + "3,a,0,1,5\n", "line 7: it needs 4 fields"),
-        (good + "3,a,0,fast\n", "line 7: .*fast"),
-    ]:
-        path.write_text(text)
-        with pytest.raises(ValueError, match=message):
-            read_times(path)

@@ -7,7 +7,7 @@ import sys
 import click
 
 import codedla
-from codedla.cli import demo, doctor, fit, multiply, predict, solve
+from codedla.cli import demo, doctor, fit, multiply, plan, predict, profile, solve
 from codedla.pools import launcher
 
 __all__: list[str] = []
@@ -19,15 +19,8 @@ def _codedla() -> None:
     """Straggler-tolerant linear algebra. Run it under mpiexec or srun, or alone."""
 
 
-for _command in (
-    demo.demo,
-    doctor.doctor,
-    fit.fit,
-    multiply.multiply,
-    predict.predict,
-    solve.solve,
-):
-    _codedla.add_command(_command)
+for _module in (demo, doctor, fit, multiply, plan, predict, profile, solve):
+    _codedla.add_command(getattr(_module, _module.__name__.rpartition(".")[2]))
 
 
 def main() -> None:

@@ -1,8 +1,7 @@
 """``codedla demo``."""
 
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -27,11 +26,9 @@ _SCHEMES: list[tuple[str, str, int | None]] = [
 @click.command()
 @options.stragglers
 @options.pool
-def demo(
-    stragglers: int, workers: int | None, timeout: float | None, report: Path | None, quiet: bool
-) -> None:
+def demo(stragglers: int, **given: Any) -> None:
     """Solve a least-squares problem with each code, while one worker is slow."""
-    job = Job(workers, timeout, report, quiet)
+    job = Job.take(given)
     job.run(lambda pool: _compare(job, pool, stragglers))
 
 

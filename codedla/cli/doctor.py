@@ -2,8 +2,7 @@
 
 import platform
 from collections import Counter
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,14 +17,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.pool
-def doctor(workers: int | None, timeout: float | None, report: Path | None, quiet: bool) -> None:
+def doctor(timeout: float | None, **given: Any) -> None:
     """Describe this installation and job, and run a short self-test.
 
     Start it as you start your jobs.
     """
     from codedla.pools import hosts
 
-    job = Job(workers, 60.0 if timeout is None else timeout, report, quiet)
+    job = Job.take(given | {"timeout": 60.0 if timeout is None else timeout})
     user_threads = hosts.threads_set_by_user()
 
     def work(pool: "Pool") -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from codedla.pools.pool import Pool
 
 _MENDABLE = (ValueError, TypeError, OSError, MemoryError, ImportError, codedla.CodedlaError)
+_MOST_IMPLIED_WORKERS = 16
 
 
 class Status(enum.IntEnum):
@@ -34,7 +35,9 @@ class Job:
     timeout: float | None = None
     report: Path | None = None
     quiet: bool = False
+    trace: Path | None = None
     emulate: Path | None = None
+    time_scale: float = 1.0
     text: TextOptions = dataclasses.field(default_factory=TextOptions)
     inputs: tuple[Path | None, ...] = ()
     outputs: tuple[Path | None, ...] = ()  # they may replace no other file of the command
@@ -62,17 +65,19 @@ class Job:
         except _MENDABLE as error:
             refusal = error  # raised inside the run, so that the workers are released
 
+        trace = self.trace if refusal is None else None
+
         def main(pool: "Pool") -> Status | None:
             if refusal is not None:
                 raise refusal
+            if paces is not None:
+                pool._root.emulate(_fitted(paces, pool.workers))
             pools.append(pool)
             return work(pool)
 
         try:
             try:
-                status = codedla.run(
-                    main, workers=self.workers, timeout=self.timeout, emulate=paces
-                )
+                status = codedla.run(main, workers=self.workers, timeout=self.timeout, trace=trace)
             finally:
                 if pools and self.report is not None:
                     with atomic.replacing(self.report) as file:
@@ -99,19 +104,29 @@ class Job:
         taken = {
             Path(Source.of(path).path).resolve() for path in (*self.inputs, self.emulate) if path
         }
-        for path in filter(None, (*self.outputs, self.report)):
+        for path in filter(None, (*self.outputs, self.report, self.trace)):
             atomic.check_writable(path)
             if path.resolve() in taken:
                 raise ValueError(f"writing {path} would overwrite another of the command's files")
             taken.add(path.resolve())
         if self.emulate is None:
             return None
-        from codedla.io.traces import read_times
+        from codedla.stragglers import traces
 
-        paces = read_times(self.emulate)
-        if self.workers is None and paces.ndim and not launcher.under_mpi():
-            self.workers = paces.shape[-1]
-        return paces
+        trace = traces.load(self.emulate, self.time_scale)
+        for note in trace.notes:
+            self.warn(note)
+        workers = trace.times.shape[1]
+        if self.workers is None and workers <= _MOST_IMPLIED_WORKERS and not launcher.under_mpi():
+            self.workers = workers
+        return trace.times
+
+
+def _fitted(paces: Any, workers: int) -> Any:
+    """Cut each round of a wider trace into several, leaving out the workers that remain."""
+    if paces.shape[1] < workers:
+        raise ValueError(f"the trace has {paces.shape[1]} workers, and the job {workers}")
+    return paces[:, : paces.shape[1] // workers * workers].reshape(-1, workers)
 
 
 def summary(pool: "Pool") -> str:

@@ -44,13 +44,18 @@ pool = _group(
     click.option("--workers", type=int, help="Workers to use.  [default: all other ranks]"),
     click.option("--timeout", type=float, metavar="SECONDS", help="Fail if a round takes longer."),
     click.option("--report", type=PATH, metavar="FILE.json", help="Write the pool's report here."),
+    click.option("--trace", type=PATH, metavar="FILE.csv", help="Record the workers' times here."),
     click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors."),
 )
-emulate = click.option(
-    "--emulate",
-    type=PATH,
-    metavar="TRACE",
-    help="Pace the workers by a .npy array or a CSV table (round, worker, seconds).",
+time_scale = click.option("--time-scale", default=1.0, help="Multiply the trace's times by this.")
+emulate = _group(
+    click.option(
+        "--emulate",
+        type=PATH,
+        metavar="TRACE",
+        help="Pace the workers by any trace that `plan` reads.",
+    ),
+    time_scale,
 )
 text = _group(
     click.option("--decimal", type=click.Choice(".,"), help="The decimal mark in text files."),

@@ -13,7 +13,7 @@ from codedla.cli.job import Job, summary
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool
 
-_POOLED = ("stragglers", "slow_nodes", "code", "emulate", "workers", "timeout", "report")
+_POOLED = ("stragglers", "slow_nodes", "code", "emulate", "workers", "timeout", "report", "trace")
 
 
 @click.command()

@@ -1,8 +1,10 @@
 """What all codes share: the checked public methods, over the mathematics of a subclass."""
 
+import bisect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +41,8 @@ class Code(ABC):
     n, k : int
         The number of coded blocks, and of data blocks.
     """
+
+    _any_k = False  # whether any k blocks determine the data
 
     def __init__(self, n: int, k: int, *, systematic: bool = True) -> None:
         self.n = _checks.integer("n", n, 1, MOST_BLOCKS)
@@ -117,6 +121,24 @@ class Code(ABC):
         wanted = self._missing(known)
         return self._solve(known, wanted) if len(wanted) else _NOTHING
 
+    def _decodes(self, known: Array) -> bool:
+        """Say whether there is a plan, of whatever gain."""
+        return self._plan(known) is not None
+
+    def _decodes_by(self, arrivals: Array, now: float) -> bool:
+        return self._decodes(np.flatnonzero(arrivals <= now))
+
+    def _finish(self, arrivals: Array) -> Array:
+        """Return when decoding becomes possible, for each row of the blocks' arrival times."""
+        if self._any_k:
+            return np.partition(arrivals, self.k - 1, axis=1)[:, self.k - 1]
+        finish = np.empty(len(arrivals))
+        for row, times in enumerate(arrivals):
+            ranked = np.sort(times)[self.k - 1 :]
+            first = bisect.bisect_left(ranked, True, key=partial(self._decodes_by, times))
+            finish[row] = ranked[first] if first < len(ranked) else np.inf
+        return finish
+
     def _accurate(self, gain: float, dtype: np.dtype[Any]) -> bool:
         # Encoding and decoding both round sums, and weights, of up to n terms.
         return gain == 1 or bool(gain <= gain_limit(dtype, 1 + math.sqrt(self.n)))
@@ -183,6 +205,7 @@ class Code(ABC):
 class DenseCode(Code):
     """A systematic code whose parity is a dense matrix times the data."""
 
+    _any_k = True
     _weights: Array  # (n - k, k)
 
     def __init__(self, n: int, k: int) -> None:

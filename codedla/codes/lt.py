@@ -89,9 +89,9 @@ def _peelable(sums: list[list[int]], k: int) -> list[list[int]]:
     return sums
 
 
-def layout(demand: Demand) -> Layout:
-    def build(n: int, k: int) -> Layout | None:
-        code = LT(n, k, systematic=demand.pieces != 1)
-        return reliable(dealt(code, demand.workers), demand)
+def deal(n: int, k: int, demand: Demand) -> Layout:
+    return dealt(LT(n, k, systematic=demand.pieces != 1), demand.workers)
 
-    return fitted("lt", demand, build)
+
+def layout(demand: Demand) -> Layout:
+    return fitted("lt", demand, lambda n, k: reliable(deal(n, k, demand), demand))

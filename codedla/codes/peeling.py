@@ -62,8 +62,15 @@ class PeelingCode(Code):
     def _parity(self, out: Rows, data: Rows) -> None:
         replay(self._encoder, out, data)
 
+    def _schedule(self, known: Array, wanted: Array) -> Schedule | None:
+        return plan_peeling(self._symbols, self._equations, known + self._first_symbol, wanted)
+
+    def _decodes(self, known: Array) -> bool:
+        wanted = self._missing(known)
+        return not len(wanted) or self._schedule(known, wanted) is not None
+
     def _solve(self, known: Array, wanted: Array) -> Plan | None:
-        schedule = plan_peeling(self._symbols, self._equations, known + self._first_symbol, wanted)
+        schedule = self._schedule(known, wanted)
         if schedule is None:
             return None
         gain = accuracy.response(schedule, len(wanted), self._noise[known]).max(initial=1.0)

@@ -17,7 +17,7 @@ from codedla.codes import accuracy
 from codedla.codes.code import Blocks, Code, Plan
 from codedla.codes.layout import Demand, Layout, dealt, fitted, reliable
 from codedla.kernels.hadamard import fwht
-from codedla.kernels.rows import Rows, plan_polar, replay
+from codedla.kernels.rows import Rows, Schedule, plan_polar, replay
 
 
 class Polar(Code):
@@ -62,8 +62,7 @@ class Polar(Code):
     def _solve(self, known: Array, wanted: Array) -> Plan | None:
         steps, gain = [], 1.0
         for part in self._parts:
-            reads = slice(*np.searchsorted(known, [part.coded.start, part.coded.stop]))
-            schedule = plan_polar(part.size, known[reads] + part.shift, part.places)
+            schedule, reads = part.schedule(known)
             if schedule is None:
                 return None
             spread = accuracy.response(schedule, len(part.places), self._noise[reads])
@@ -75,6 +74,9 @@ class Polar(Code):
                 step(out[writes], rows[reads])
 
         return Plan(wanted, known, run, gain)
+
+    def _decodes(self, known: Array) -> bool:
+        return all(part.schedule(known)[0] is not None for part in self._parts)
 
     def _estimate(self, out: Rows, blocks: Blocks) -> Array:
         return np.concatenate([part.estimate(out[part.data], blocks) for part in self._parts])
@@ -97,6 +99,11 @@ class _Part:
         self.size = 1 << (n - 1).bit_length()
         self.shift = self.size - coded.stop
         self.places = data_places(self.size, n, data.stop - data.start)
+
+    def schedule(self, known: Array) -> tuple[Schedule | None, slice]:
+        """Plan to decode from the known blocks, and say which of them are this codeword's."""
+        reads = slice(*np.searchsorted(known, [self.coded.start, self.coded.stop]))
+        return plan_polar(self.size, known[reads] + self.shift, self.places), reads
 
     def encode(self, out: Rows, data: Rows) -> None:
         in_place = isinstance(out, np.ndarray) and len(out) == self.size
@@ -147,9 +154,10 @@ def _cuts(total: int, count: int) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
-def layout(demand: Demand) -> Layout:
-    def build(n: int, k: int) -> Layout | None:
-        code = Polar(n, k)
-        return reliable(dealt(code, demand.workers, code._decoding_order()), demand)
+def deal(n: int, k: int, demand: Demand) -> Layout:
+    code = Polar(n, k)
+    return dealt(code, demand.workers, code._decoding_order())
 
-    return fitted("polar", demand, build)
+
+def layout(demand: Demand) -> Layout:
+    return fitted("polar", demand, lambda n, k: reliable(deal(n, k, demand), demand))

@@ -7,7 +7,7 @@ the m missing blocks alone, at a cost of m^2 k to plan and m k for each number i
 
 import itertools
 import math
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -43,12 +43,16 @@ class RandomMDS(DenseCode):
 
     def __init__(self, n: int, k: int, *, seed: int = 0) -> None:
         super().__init__(n, k)
-        random = np.random.RandomState(_checks.integer("seed", seed, 0, 2**32 - 1))
+        self._seed = _checks.integer("seed", seed, 0, 2**32 - 1)
+
+    @cached_property
+    def _weights(self) -> Array:  # type: ignore[override]
+        random = np.random.RandomState(self._seed)
         small = 1 < self.k < self.n <= 32 and math.comb(self.n, self.k) <= _SMALL
         draws = random.standard_normal((_DRAWS if small else 1, self.n - self.k, self.k))
         draws /= np.linalg.norm(draws, axis=-1, keepdims=True)
         # A small code can afford to look at every pattern, and to keep the best of some draws.
-        self._weights = draws[np.argmin(_worst_inverse(draws)) if small else 0]
+        return draws[np.argmin(_worst_inverse(draws)) if small else 0]
 
     def _solve(self, known: Array, wanted: Array) -> Plan | None:
         copies = self.k - len(wanted)

@@ -34,6 +34,7 @@ class Repetition(Code):
     def __init__(self, n: int, k: int) -> None:
         super().__init__(n, k)
         self._copy_of = np.arange(self.n) % self.k
+        self._any_k = self.k in (1, self.n)
 
     def _dtype(self, name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
         return dtype if dtype.kind in "biu" else super()._dtype(name, dtype)

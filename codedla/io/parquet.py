@@ -37,7 +37,7 @@ def _array(column: Any) -> Array:
     if types.is_decimal(column.type):
         column = column.cast("float64")
     if column.null_count:
-        return np.ma.masked_array(np.zeros(len(column)), column.is_null().to_numpy())
+        return np.ma.masked_array(column.to_numpy(), column.is_null().to_numpy())
     if types.is_nested(column.type) or types.is_temporal(column.type):
         return np.array([str(value) for value in column.to_pylist()], object)
     return column.to_numpy()

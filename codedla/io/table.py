@@ -39,6 +39,10 @@ class Table(ABC):
     def numbers(self, column: int) -> Array:
         """Return a column of finite numbers, or raise an error that says where it is not."""
 
+    @abstractmethod
+    def measurements(self, column: int) -> Array:
+        """Return a column of numbers that may have infinities, and NaN for gaps."""
+
     def labels(self, column: int) -> Labels:
         values, codes = np.unique(self.numbers(column), return_inverse=True)
         texts = [number_label(str(value)) for value in values]
@@ -142,6 +146,10 @@ class MatrixTable(Table):
     def numbers(self, column: int) -> Array:
         return self.finite(self._column(column), column)
 
+    def measurements(self, column: int) -> Array:
+        values = self._column(column)
+        return self.numbers(column) if _is_text(values) else values
+
     def labels(self, column: int) -> Labels:
         values = self._column(column)
         return text_labels(self, values, column) if _is_text(values) else super().labels(column)
@@ -177,6 +185,10 @@ class ColumnTable(Table):
 
     def numbers(self, column: int) -> Array:
         return self.finite(self._column(column), column)
+
+    def measurements(self, column: int) -> Array:
+        values = self._columns[column]
+        return self.numbers(column) if _is_text(values) else np.ma.filled(values, np.nan)
 
     def labels(self, column: int) -> Labels:
         values = self._column(column)

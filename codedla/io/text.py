@@ -5,7 +5,7 @@ import codecs
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -142,8 +142,22 @@ class TextTable(Table):
             parsed.append(values)
         return self.finite(np.concatenate(parsed), column)
 
-    def _first_fault(self, column: int, mark: str) -> ValueError:
-        cells = enumerate(self._cells(column))
+    def measurements(self, column: int) -> Array:
+        mark, parsed = self._mark(column), []
+        for chunk in self._chunks[column]:
+            values = numerals.parse(chunk, mark)
+            if values is None:
+                cells = chunk.lower().split(JOINT)
+                odd = {**dict.fromkeys(numerals.MISSING, np.nan), "inf": np.inf, "infinity": np.inf}
+                values = numerals.parse(JOINT.join("0" if c in odd else c for c in cells), mark)
+                if values is None:
+                    raise self._first_fault(column, mark, odd)
+                values = values + [odd.get(cell, 0.0) for cell in cells]
+            parsed.append(values)
+        return np.concatenate(parsed)
+
+    def _first_fault(self, column: int, mark: str, allowed: Container[str] = ()) -> ValueError:
+        cells = (each for each in enumerate(self._cells(column)) if each[1].lower() not in allowed)
         first = next(self._cells(column)).lower() in ("true", "false")
         row, cell = next(
             (row, cell)

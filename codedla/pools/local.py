@@ -36,7 +36,7 @@ class LocalPool(Pool):
     ----------
     workers : int
         How many to start, at most 1024.
-    timeout, emulate, grace
+    timeout, emulate, grace, trace
         As for `run`.
 
     Examples
@@ -53,9 +53,10 @@ class LocalPool(Pool):
         timeout: float | None = None,
         emulate: ArrayLike | None = None,
         grace: float | None = None,
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
         workers = _checks.integer("workers", workers, 1, settings.MOST_LOCAL_WORKERS)
-        checked = settings.check(workers, timeout, emulate, grace)
+        checked = settings.check(workers, timeout, emulate, grace, trace)
         processes: list[subprocess.Popen[bytes]] = []
         with contextlib.ExitStack() as undo:
             undo.callback(_reap, processes, 0)

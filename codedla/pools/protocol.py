@@ -86,6 +86,7 @@ class Reply(NamedTuple):
     stage: int
     pieces: list[int]
     overruns: int  # how many of them took longer than their emulated time
+    work: float  # how much of its own share is done, in shares of 1/n of the job
 
 
 class Failure(NamedTuple):

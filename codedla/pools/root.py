@@ -27,6 +27,7 @@ from codedla.pools.protocol import (
     Update,
     Welcome,
 )
+from codedla.pools.recorder import Recorder
 from codedla.pools.report import Tally, WorkerTally
 from codedla.pools.settings import Settings, paces
 
@@ -76,6 +77,7 @@ class Root:
         self.dead: set[int] = set()
         self.gone: set[int] = set()  # said Bye
         self.closed = False
+        self.recorder: Recorder | None = None
         self._link, self._count = link, count
         self._serials = itertools.count()
         self._sent, self._acknowledged = [-1] * count, [-1] * count
@@ -112,6 +114,8 @@ class Root:
             WorkerTally(w, w + 1, places[w].host, dead=w in self.dead)
             for w in range(self.settings.workers)
         ]
+        if self.settings.trace is not None:
+            self.recorder = Recorder(self.settings.trace, [w.host for w in self.tally.workers])
 
     def emulate(self, seconds: ArrayLike) -> None:
         """Pace the workers from now on, for those who learn their number only from the pool."""
@@ -171,6 +175,8 @@ class Root:
                 self._acknowledged[worker] = message.serial
                 self.tally.pieces += len(message.pieces)
                 self.tally.overruns += message.overruns
+                if self.recorder is not None:
+                    self.recorder.note(worker, message)
                 replies.append((worker, message, payload))
             else:
                 self._note(worker, message)
@@ -313,3 +319,5 @@ class Root:
             end = time.monotonic() + self.settings.grace
             while self.silent() and (left := end - time.monotonic()) > 0:
                 self.receive(left)
+            if self.recorder is not None:
+                self.recorder.close()

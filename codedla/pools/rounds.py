@@ -71,9 +71,13 @@ class Rounds:
             paces = root.settings.emulate
             row = None if paces is None else paces[(self._count - 1) % len(paces)].tolist()
             current = _Round(root, collector, self._suspects, serial, key, payload, row, sparing)
+            if root.recorder is not None and not again:
+                root.recorder.begin(serial)
             try:
                 current.run(deadline, self._last_seconds)
             finally:
+                if root.recorder is not None:
+                    root.recorder.end(serial)
                 current.end()
             seconds = time.monotonic() - current.start
             if again:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla.io import atomic
 
 MOST_LOCAL_WORKERS = 1024
 GRACE = 2.0
@@ -19,16 +21,24 @@ class Settings(NamedTuple):
     timeout: float  # infinite if there is none
     emulate: Array | None  # (rounds, workers)
     grace: float
+    trace: Path | None = None
 
 
 def check(
-    workers: int, timeout: float | None, emulate: ArrayLike | None, grace: float | None
+    workers: int,
+    timeout: float | None,
+    emulate: ArrayLike | None,
+    grace: float | None,
+    trace: str | os.PathLike[str] | None,
 ) -> Settings:
+    if trace is not None:
+        atomic.check_writable(Path(trace))
     return Settings(
         workers,
         math.inf if timeout is None else _checks.amount("timeout", timeout),
         None if emulate is None else paces(emulate, workers),
         _grace(grace),
+        None if trace is None else Path(trace).absolute(),
     )
 
 
@@ -42,14 +52,10 @@ def _grace(grace: float | None) -> float:
 
 
 def paces(emulate: ArrayLike, workers: int) -> Array:
-    given = _checks.array("emulate", emulate)
-    if given.dtype.kind not in "iuf":
-        raise TypeError(f"emulate must be an array of seconds, not of {given.dtype}")
-    if given.ndim not in (1, 2) or given.shape[-1] != workers or not given.size:
+    times = _checks.times("emulate", emulate)
+    if times.shape[1] != workers:
         raise ValueError(
-            f"emulate has shape {given.shape}, but {workers} workers need "
+            f"emulate has shape {np.shape(emulate)}, but {workers} workers need "
             f"({workers},) or (rounds, {workers})"
         )
-    if not (given >= 0).all():
-        raise ValueError("emulate must hold seconds from zero up, or inf; not NaN or negatives")
-    return np.array(given, np.float64, ndmin=2)
+    return times

@@ -1,5 +1,6 @@
 """`run`: the way into a job, with or without MPI."""
 
+import os
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
@@ -28,6 +29,7 @@ def run(
     timeout: float | None = None,
     emulate: ArrayLike | None = None,
     grace: float | None = None,
+    trace: str | os.PathLike[str] | None = None,
 ) -> T | None:
     """Call ``main(pool)`` on the root, while the other ranks serve as the pool's workers.
 
@@ -51,6 +53,8 @@ def run(
         The rows repeat as needed, and ``inf`` never answers.
     grace : float, optional
         The seconds to wait for a silent worker at the end. The default is CODEDLA_GRACE, or 2.
+    trace : path, optional
+        Write each worker's time in each round here, as CSV, for `codedla.stragglers.plan`.
 
     Returns
     -------
@@ -66,13 +70,13 @@ def run(
 
     def check(count: int) -> settings.Settings:
         _checks.function("main", main)
-        return settings.check(count, timeout, emulate, grace)
+        return settings.check(count, timeout, emulate, grace, trace)
 
     if comm is None and not launcher.under_mpi():
         _checks.function("main", main)
         count = default_workers() if workers is None else workers
         with (
-            LocalPool(count, timeout=timeout, emulate=emulate, grace=grace) as pool,
+            LocalPool(count, timeout=timeout, emulate=emulate, grace=grace, trace=trace) as pool,
             hosts.limited_threads(pool._root.threads[ROOT]),
         ):
             return main(pool)

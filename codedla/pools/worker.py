@@ -48,6 +48,7 @@ class Worker:
         self._blocks: dict[int, Block] = {}
         self._acknowledged = -1
         self._crowded = False
+        self._own_work = 0.0
 
     def serve(self) -> bool:
         """Obey the root until it releases us. Return whether nothing is left in flight."""
@@ -104,7 +105,7 @@ class Worker:
 
     def _work(self, task: Task, payload: Payload) -> None:
         block, request = self._blocks[task.key], unpack(payload)
-        start = time.thread_time()
+        start, self._own_work = time.thread_time(), 0.0
         held = self._stream(task, block.own(request), Stage.OWN, Stage.HELD)
         self._link.patient = self._crowded and time.thread_time() - start > _LONG_SECONDS
         if held and isinstance(more := self._peek(math.inf), More):
@@ -127,6 +128,8 @@ class Worker:
                 late = time.monotonic() > due
                 if not self._wait(due):
                     return False
+            if cost and during == Stage.OWN:
+                self._own_work += cost
             if isinstance(step, Step):
                 ready[step.piece] = step.value
                 overruns, late = overruns + late, False
@@ -153,5 +156,6 @@ class Worker:
         self, serial: int, stage: Stage, ready: dict[int, Any] | None = None, overruns: int = 0
     ) -> None:
         payload = pack(list(ready.values())) if ready else []
-        self._link.send(ROOT, Reply(serial, int(stage), list(ready or ()), overruns), payload)
+        reply = Reply(serial, int(stage), list(ready or ()), overruns, self._own_work)
+        self._link.send(ROOT, reply, payload)
         self._acknowledged = serial

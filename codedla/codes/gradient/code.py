@@ -10,6 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from codedla._checks import Array
+
 Weights: TypeAlias = dict[int, float]
 
 
@@ -41,6 +43,14 @@ class GradientCode(ABC):
     @abstractmethod
     def combine(self, heard: Collection[int]) -> Combination | None:
         """Return how to get the sum from the pieces ``heard``, listed as they arrived."""
+
+    @abstractmethod
+    def finish(self, arrivals: Array) -> Array:
+        """Return when `combine` first succeeds, for each row of the pieces' arrival times."""
+
+    def superseded_by(self, piece: int) -> int:
+        """Return the own piece whose arrival makes an extra one needless."""
+        raise KeyError(piece)
 
     def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
         """Return the extra pieces that a worker should compute, in order.

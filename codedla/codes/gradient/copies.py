@@ -9,6 +9,9 @@ import dataclasses
 import math
 from collections.abc import Collection
 
+import numpy as np
+
+from codedla._checks import Array
 from codedla.codes import repetition
 from codedla.codes.gradient.code import Combination, Duties, GradientCode, cut
 from codedla.codes.layout import Demand
@@ -50,6 +53,17 @@ class Copies(GradientCode):
             else:
                 return None
         return Combination(terms)
+
+    def finish(self, arrivals: Array) -> Array:
+        if not self._singles:
+            return np.zeros(len(arrivals))
+        wholes, lists = list(self._singles), list(self._singles.values())
+        starts = np.cumsum([0, *map(len, lists[:-1])])
+        copied = np.maximum.reduceat(arrivals[:, np.concatenate(lists)], starts, axis=1)
+        return np.minimum(arrivals[:, wholes], copied).max(axis=1)
+
+    def superseded_by(self, piece: int) -> int:
+        return self._whole[piece]
 
     def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
         extra = self.duties[worker].extra

@@ -20,7 +20,7 @@ from codedla.codes.gradient.code import Combination, Duties, GradientCode, cut
 from codedla.codes.gradient.copies import Copies
 from codedla.codes.layout import Demand
 
-_MOST_WORKERS = 2048  # set-up takes an SVD of this size
+_MOST_WORKERS = 2048  # decoding takes an SVD of this size
 _PLANS = 64
 
 
@@ -38,10 +38,6 @@ class Cyclic(GradientCode):
             Duties({w: {chunk: float(matrix[w, chunk - first]) for chunk in window}}, {})
             for w, window in enumerate(self.windows)
         ]
-        # All decoding vectors are one of them plus a member of the left null space.
-        left, values, right = np.linalg.svd(matrix)
-        self._base = left[:, : n - s] @ (right[: n - s].sum(axis=1) / values[: n - s])
-        self._free = left[:, n - s :]
         self._decoding = functools.lru_cache(_PLANS)(self._solve)
         self.fallback = Copies(chunks, [w[:1] for w in self.windows], [w[1:] for w in self.windows])
 
@@ -51,10 +47,20 @@ class Cyclic(GradientCode):
         lost = tuple(w for w in range(self._n) if w not in heard)
         return self._decoding(lost) if len(lost) <= self._s else None
 
+    def finish(self, arrivals: Array) -> Array:
+        return np.sort(arrivals[:, : self._n])[:, self._n - self._s - 1]
+
+    @functools.cached_property
+    def _decoders(self) -> tuple[Array, Array]:
+        """One decoding vector, and the left null space, by which all others differ from it."""
+        left, values, right = np.linalg.svd(self._matrix)
+        k = self._n - self._s
+        return left[:, :k] @ (right[:k].sum(axis=1) / values[:k]), left[:, k:]
+
     def _solve(self, lost: tuple[int, ...]) -> Combination:
-        vector, rows = self._base.copy(), list(lost)
+        (vector, free), rows = self._decoders, list(lost)
         if lost:
-            vector -= self._free @ np.linalg.lstsq(self._free[rows], vector[rows], rcond=None)[0]
+            vector = vector - free @ np.linalg.lstsq(free[rows], vector[rows], rcond=None)[0]
             vector[rows] = 0
         gain = (np.abs(vector) @ np.abs(self._matrix)).max()
         residual = np.abs(vector @ self._matrix - 1).max()
@@ -113,6 +119,12 @@ class Partial(GradientCode):
         private = self._private.combine(heard)
         coded = private and self._coded.combine(heard)
         return private and coded and Combination(private.terms + coded.terms, coded.noise)
+
+    def finish(self, arrivals: Array) -> Array:
+        return np.maximum(self._private.finish(arrivals), self._coded.finish(arrivals))
+
+    def superseded_by(self, piece: int) -> int:
+        return self._private.superseded_by(piece)
 
     def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
         return self._private.wanted(worker, heard, asked)

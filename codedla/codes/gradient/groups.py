@@ -9,6 +9,9 @@ import math
 from collections import Counter
 from collections.abc import Collection
 
+import numpy as np
+
+from codedla._checks import Array
 from codedla.codes.gradient.code import Combination, Duties, GradientCode, cut
 from codedla.codes.layout import Demand
 
@@ -36,6 +39,11 @@ class Groups(GradientCode):
             return None
         terms = [{worker: self._weights[group]} for group, worker in sorted(firsts.items())]
         return Combination(terms, sampled=0 if self._exact else self._count)
+
+    def finish(self, arrivals: Array) -> Array:
+        arrivals = arrivals[:, : len(self.duties)]
+        firsts = [arrivals[:, group :: self._count].min(axis=1) for group in range(self._count)]
+        return np.minimum(np.max(firsts, axis=0), np.sort(arrivals)[:, self._needed - 1])
 
 
 def fractional(demand: Demand, parts: int) -> GradientCode:

@@ -1,0 +1,196 @@
+"""The theory, the simulator and the planner."""
+
+import json
+
+import numpy as np
+import pytest
+import scipy.special
+from hypothesis import given
+from hypothesis import strategies as st
+from launching import in_process, unlaunched
+from support import ROOT
+
+from codedla import codes, stragglers
+from codedla.codes.polar import data_places
+from codedla.stragglers import best_k, expected_time, plan, shifted_exponential, simulate
+from codedla.stragglers.simulator import sum_code
+
+TIMES = shifted_exponential(40, 12, 1.0, seed=0)
+
+
+def free(times, code, **options):
+    return simulate(times, code, message_cost=0, **options)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "gain"), [(10, 7, 1.312), (25, 17, 1.561), (100, 69, 1.976), (1000, 682, 2.698)]
+)
+def test_closed_forms(n, k, gain):
+    assert best_k(n) == k
+    assert expected_time("uncoded", n) / expected_time("mds", n, k) == pytest.approx(gain, abs=5e-4)
+
+
+def test_the_limit_of_many_workers():
+    n, w = 10**6, scipy.special.lambertw(-np.exp(-2), -1).real
+    assert best_k(n) / n == pytest.approx(1 + 1 / w, abs=1e-5) == 0.68216
+    assert n * expected_time("mds", n, best_k(n)) == pytest.approx(-w, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("code", "k", "s"), [("uncoded", 12, 0), ("mds", 8, 4), ("repetition", 4, 2)]
+)
+@pytest.mark.parametrize("mu", [0.5, 3])
+def test_the_simulator_agrees_with_them(code, k, s, mu):
+    rounds = free(shifted_exponential(50_000, 12, mu, seed=1), code, stragglers=s, pieces=1)
+    assert rounds.mean() == pytest.approx(expected_time(code, 12, k, mu), rel=0.01)
+
+
+def test_fitting_the_model():
+    found = stragglers.fit_shifted_exponential(7 * shifted_exponential(5000, 20, 2.5, seed=0))
+    assert found == pytest.approx((2.5, 7), rel=0.01)
+
+
+def test_polarization():
+    grid, chances = stragglers.polarize([1, 2, 2, 3], 2)
+    assert grid.tolist() == [1, 2, 3]
+    np.testing.assert_allclose(16 * chances, [[1, 9, 16], [7, 15, 16]])
+    # Two speeds make an erasure channel, whose frozen set the code's own rule gives.
+    for n in (8, 16, 64):
+        frozen = stragglers.frozen_set([1, 2], n, n // 2)
+        assert np.setdiff1d(range(n), frozen).tolist() == data_places(n, n, n // 2).tolist()
+    grid, chances = stragglers.polarize(TIMES, 1024)
+    np.testing.assert_allclose(chances.mean(axis=0), stragglers.polarize(TIMES, 1)[1][0])
+    assert np.mean((chances < 0.01) | (chances > 0.99)) > 0.75
+
+
+@pytest.mark.parametrize(
+    "kind", [codes.RandomMDS, codes.Polar, codes.LT, codes.LDPC, codes.Repetition]
+)
+def test_a_code_finishes_when_it_first_decodes(kind):
+    code = kind(12, 5)
+    for times, end in zip(TIMES, code._finish(TIMES), strict=True):
+        assert code.decodable(np.flatnonzero(times <= end))
+        assert not code.decodable(np.flatnonzero(times < end))
+
+
+@pytest.mark.parametrize(
+    "name", ["repetition", "fractional", "cyclic", "partial", "approximate", "ignore"]
+)
+def test_a_sum_finishes_when_it_first_combines(name):
+    code = sum_code(name, 6, 2)
+    pieces = [piece for each in code.duties for piece in (*each.own, *each.extra)]
+    arrivals = np.full((30, max(pieces) + 1), np.inf)
+    arrivals[:, pieces] = np.random.default_rng(0).random((30, len(pieces)))
+    for times, end in zip(arrivals, code.finish(arrivals), strict=True):
+        order = np.argsort(times)
+        assert code.combine(order[times[order] <= end].tolist())
+        assert not code.combine(order[times[order] < end].tolist())
+
+
+def test_rounds_worked_out_by_hand():
+    times = [[1, 1, 1, 1], [1, 1, 1, 8], [1, 1, 1, np.inf]]
+    assert free(times, "uncoded").tolist() == [1, 8, np.inf]
+    assert free(times, "perfect") == pytest.approx([1, 4 / 3.125, 4 / 3])
+    assert free(times, "speculative").tolist() == [1, 2.5, 2.5]
+    assert free(times, "mds", pieces=1) == pytest.approx([4 / 3] * 3)
+    assert free(times, "mds", pieces=6) == pytest.approx([1, 1.5, 1.5])  # 16 pieces of 1/4
+    assert free(times, "repetition", pieces=6) == pytest.approx([1, 4 / 3, 4 / 3])
+    assert free(times, "cyclic").tolist() == [2, 2, 2]
+    assert free(times, "auto", job="sum") == pytest.approx([1, 1.1 + 3 / 8, 1 + 3 / 8])
+    assert simulate(times, "uncoded", message_cost=0.5).tolist() == [4, 10.5, np.inf]
+
+
+SCHEMES = st.sampled_from(["mds", "repetition", "polar", "lt", "cyclic", "partial", "speculative"])
+
+
+@given(SCHEMES, st.integers(2, 9), st.integers(0, 99), st.sampled_from(["matrix", "sum"]))
+def test_no_scheme_beats_the_perfect_balance_or_waits_for_a_straggler(code, n, seed, job):
+    times = shifted_exponential(8, n, 0.5, seed)
+    times[:4, seed % n] = np.inf
+    job = job if code == "repetition" else "matrix"
+    rounds = free(times, code, job=job)
+    assert np.isfinite(rounds).all()
+    assert (rounds >= free(times, "perfect") * (1 - 1e-12)).all()
+    assert (simulate(times, code, job=job) > rounds).all()
+
+
+@pytest.mark.parametrize("job", ["matrix", "sparse", "sum"])
+def test_a_recommendation_is_what_it_says_and_runs(pool, job):
+    import codedla
+
+    times = TIMES[:, :7]
+    found = plan(times, job=job, memory=2)
+    rounds = simulate(times, job=job, **found.arguments)
+    assert found.speedup == pytest.approx(simulate(times, "uncoded").mean() / rounds.mean())
+    assert found.speedup > 1.1
+    if job == "sum":
+        driver = codedla.CodedSum(pool, np.multiply, range(56), **found.arguments)
+    else:
+        driver = codedla.CodedMatrix(pool, np.eye(200), **found.arguments)
+    driver.close()
+    row = next(r for r in found.to_dict()["schemes"] if r["arguments"] == found.arguments)
+    rates = [code["rate"] for code in pool.report().to_dict()["codes"]]
+    assert pytest.approx(1 / row["memory"]) in rates
+    assert row["memory"] <= 2
+
+
+def test_the_answer_may_be_not_to_code():
+    for times, options in [
+        (1 + 0.01 * TIMES, {}),
+        (TIMES, {"memory": 1}),
+        (TIMES, {"message_cost": 1}),
+        (TIMES, {"size": 1e12, "rounds": 3}),
+        ([[1.0]], {}),
+        (np.zeros((2, 3)), {"message_cost": 0}),
+        ([[1, np.inf, np.inf, np.inf]], {"memory": 2}),
+    ]:
+        found = plan(times, **options)
+        assert (found.arguments, found.speedup) == ({"code": "uncoded"}, 1)
+        assert "Do not" in str(found)
+        json.dumps(found.to_dict(), allow_nan=False)
+
+
+def test_break_even():
+    found = plan([[1, 1, 1, 11]], job="sparse", memory=2, size=5e10, message_cost=0)
+    assert found.break_even == np.ceil(50 / (11 - 11 / found.speedup)) == 6
+
+
+@pytest.mark.parametrize(
+    "options", [{"memory": 0.5}, {"job": "x"}, {"rounds": 5}, {"size": -1}, {"times": [[np.nan]]}]
+)
+def test_bad_arguments(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        plan(**{"times": TIMES, **options})
+
+
+def test_real_traces_held_out(data):
+    for path in data.glob("traces/[ab]*/*.csv"):
+        times = stragglers.read_trace(path)
+        found = plan(times[::2], memory=2, message_cost=0)
+        mean = free(times[1::2], **found.arguments).mean()
+        assert mean <= 1.02 * free(times[1::2], "uncoded").mean()
+        assert mean <= 1.15 * free(times[1::2], "perfect").mean()
+
+
+def test_the_command_needs_no_mpi(tmp_path):
+    trace = ROOT / "tests/samples/trace-1.csv"
+    line = [
+        "-m",
+        "codedla",
+        "plan",
+        trace,
+        "--json",
+        "--plot",
+        tmp_path / "p.png",
+        "--size",
+        "2GiB",
+    ]
+    found = json.loads(unlaunched(*line, env={"MPI4PY_LIBMPI": "absent"}).stdout)
+    stored = json.loads((ROOT / "tests/samples/plan-1.json").read_text())
+    assert stored.keys() <= found.keys()
+    assert stored["recommendation"].keys() <= found["recommendation"].keys()
+    assert stored["schemes"][0].keys() <= found["schemes"][0].keys()
+    assert found["recommendation"]["break_even"] > 1
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert "command line: --code mds --stragglers" in in_process(f"plan {trace}").output
+    assert "must end in .png" in in_process(f"plan {trace} --plot {tmp_path}/p.doc").output
