@@ -58,7 +58,7 @@ def real_traces() -> None:
         "over perfect",
     )
     paths = [*map(str, sorted(DATA.glob("traces/*/*.csv")))]
-    paths += [f"{log}:{stage}" for log in DATA.glob("traces/spark/*") for stage in (45, 47, 50)]
+    paths += [f"{log}:{stage}" for log in DATA.glob("traces/spark/*.gz") for stage in (45, 47, 50)]
     for path in paths:
         times = traces.load(path).times
         seen, unseen = (times[::2], times[1::2]) if len(times) > 1 else (times, times)

@@ -12,6 +12,7 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.stragglers import candidates, simulator
 from codedla.stragglers.candidates import Candidate
+from codedla.stragglers.replay import FLOPS
 from codedla.stragglers.summary import quantile
 
 FORMAT_VERSION = 1
@@ -24,7 +25,6 @@ _MOST_WORKERS = 2**14
 _LEAST_GAIN = 1.05  # below this, coding is not worth its memory
 _TIE = 1.01
 _SEARCH_ENTRIES = 2**15  # sizes are compared on so many of the times
-_FLOPS = 2e10  # a rough rate at which the root encodes
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def plan(
 
     def set_up(each: Candidate) -> float:
         """Return the seconds beyond the uncoded job's."""
-        return nbytes * ((each.memory - 1) / bandwidth + each.parity / 4 / _FLOPS)
+        return nbytes * ((each.memory - 1) / bandwidth + each.parity / 4 / FLOPS)
 
     def amortised(each: Candidate) -> float:
         return set_up(each) / rounds if rounds else 0.0

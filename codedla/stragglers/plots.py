@@ -95,7 +95,7 @@ def _redundancy(axes: Any, plan: Plan) -> None:
     )
     axes.set(xlabel="memory, over the data's", ylabel="mean seconds a round (simulated)")
     axes.set(title="What redundancy buys", ylim=(0, None))
-    axes.legend(fontsize="small", ncols=2, loc="lower right")
+    axes.legend(fontsize="small", ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.15))
 
 
 def _polarization(axes: Any, finite: Array) -> None:

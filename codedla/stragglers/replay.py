@@ -10,9 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from codedla._checks import Array
+from codedla.codes.code import DenseCode
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.layout import Layout
 
+FLOPS = 2e10  # a rough rate for the root's dense arithmetic
 _SLAB_ENTRIES = 2**19
 _SUM_SLACK = 1.1  # as in the round loop
 _ALWAYS = -1
@@ -29,7 +31,8 @@ class Schedule:
     extra_costs: Array
     unless: Array  # the piece whose arrival makes an extra one needless, or _ALWAYS
     finish: Callable[[Array], Array]
-    is_sum: bool
+    is_sum: bool = False
+    dense: bool = False  # decoding m of k own pieces takes about 2 m^2 k operations
 
     @classmethod
     def of_matrix(cls, layout: Layout) -> "Schedule":
@@ -48,8 +51,9 @@ class Schedule:
 
         copies = code.k == 1 and layout.codewords > 1
         unless = np.where(copies & (extra < count), extra - extra % code.n, _ALWAYS)
+        dense = isinstance(code, DenseCode)
         costs = (layout.piece_cost * (pieces < count) for pieces in (own, extra))
-        return cls(count, own, next(costs), extra, next(costs), unless, finish, False)
+        return cls(count, own, next(costs), extra, next(costs), unless, finish, dense=dense)
 
     @classmethod
     def of_sum(cls, code: GradientCode) -> "Schedule":
@@ -99,7 +103,11 @@ class Schedule:
         left = needed - np.arange(sent.shape[1])
         served = np.where(left > 0, sent + message_cost * left, 0).max(axis=1)
         # It also sends to every worker, and hears from each, needed or not.
-        return np.maximum(served, message_cost * (workers + np.maximum(needed[:, 0], workers)))
+        served = np.maximum(served, message_cost * (workers + np.maximum(needed[:, 0], workers)))
+        if self.dense:
+            k = np.count_nonzero(self.own_costs)
+            served += 2.0 * k * np.square((arrivals[:, :k] > ends[:, None]).sum(axis=1)) / FLOPS
+        return served
 
     def _extra_work(self, arrivals: Array, free: Array) -> Array:
         """Return the work done when each extra piece is finished: infinite if it is skipped."""

@@ -43,7 +43,7 @@ def simulate(
     stragglers, pieces
         As for the driver.
     message_cost : float
-        The seconds that the root spends on each message. Decoding is not counted.
+        The seconds that the root spends on each message. At 0, decoding is free too.
 
     Examples
     --------

@@ -23,8 +23,8 @@ def describe(trace: Trace) -> str:
     lines = [
         f"{rounds} round{'s' * (rounds > 1)} of {workers} workers: median "
         f"{quantile(times, 0.5):.3g} s, 99th percentile {quantile(times, 0.99):.3g} s",
-        f"a round's slowest over its median: {quantile(relative.max(axis=1), 0.5):.2f} usually, "
-        f"and {relative.max():.2f} at worst",
+        f"a round's slowest over its median: {quantile(relative.max(axis=1), 0.5):.2f}"
+        + f" usually, and {relative.max():.2f} at worst" * (rounds > 1),
     ]
     if rounds > 2:
         usual = np.median(relative, axis=0)
