@@ -41,4 +41,5 @@ __getattr__, __dir__ = _lazy.exports(
     models="models",
     run="pools.start",
     stragglers="stragglers",
+    torch="torch",
 )

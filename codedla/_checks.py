@@ -1,7 +1,7 @@
 """Checks of arguments, shared by all layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -47,6 +47,14 @@ def numbers(name: str, values: Array) -> Array:
     if not np.isfinite(converted).all():
         raise ValueError(f"{name} contains NaN or infinity")
     return converted
+
+
+def listed(name: str, values: object) -> list[Any]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list or other iterable, not {type(values).__name__}")
+    if not (found := list(values)):
+        raise ValueError(f"{name} is empty; at least one is needed")
+    return found
 
 
 def function(name: str, value: object) -> None:

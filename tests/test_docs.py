@@ -1,7 +1,7 @@
 """The examples in the docstrings and the manual run."""
 
 import doctest
-import importlib
+import importlib.util
 import pkgutil
 import re
 
@@ -12,6 +12,7 @@ from support import ROOT, normal
 
 import codedla
 
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
@@ -23,7 +24,8 @@ EXAMPLES = {
 def test_docstrings():
     tried = 0
     for module in pkgutil.walk_packages(codedla.__path__, "codedla."):
-        if not re.search(r"mpi|__main__", module.name):  # importing those would start something
+        # Importing the first two would start something.
+        if not re.search("mpi|__main__" + "|torch" * (not HAS_TORCH), module.name):
             failed, attempted = doctest.testmod(importlib.import_module(module.name))
             assert not failed
             tried += attempted
@@ -32,6 +34,8 @@ def test_docstrings():
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_manual(tmp_path, name):
+    if "import torch" in EXAMPLES[name] and not HAS_TORCH:
+        pytest.skip("needs the torch extra")
     np.save(tmp_path / "A.npy", normal((60, 9)))
     np.save(tmp_path / "b.npy", normal(60))
     (tmp_path / "job.py").write_text(EXAMPLES[name])

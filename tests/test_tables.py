@@ -109,6 +109,7 @@ REFUSED = {
     "column 1 has no name": ",a,b\n0,1.5,2\n1,3,4\n",
     "line 1 is not UTF-8 text": CSV.replace("size", "Größe").encode("cp1252"),
     "it has no data": "a,b\n",
+    "line 4: unexpected end of data": 'a,b\n1,x\n2,x\n3,"y\n4,z\n',
 }
 
 

@@ -74,14 +74,11 @@ class CodedSum:
         _checks.function("func", func)
         if load is not None:
             _checks.function("load", load)
-        if isinstance(parts, str | bytes) or not isinstance(parts, Iterable):
-            raise TypeError(f"parts must be a list or other iterable, not {type(parts).__name__}")
         if not 1 <= _checks.amount("slowdown", slowdown) < np.inf:
             raise ValueError(f"slowdown must be finite and at least 1, not {slowdown}")
         code = "repetition" if code == "auto" else code
         demand = schemes.check(code, hosts, stragglers, slow_nodes, 0, gradient_schemes.NAMES)
-        if not (parts := list(parts)):
-            raise ValueError("parts is empty; a sum needs at least one")
+        parts = _checks.listed("parts", parts)
         self.error = 0.0
         self._pool, self._key = pool, pool._root.new_serial()
         self._code = gradient_schemes.build(code, demand, len(parts), slowdown)

@@ -26,18 +26,25 @@ class Layout(NamedTuple):
     first: int  # the line where the data starts
 
 
-def split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Yield each record with the line that it starts on."""
+def split(lines: Iterable[str], delimiter: str, first: int | None = None) -> Iterator[Row]:
+    """Yield each record with the line that it starts on.
+
+    Given the ``first`` line of data, it starts there, and refuses a stray quote, which would
+    swallow the rows after it.
+    """
+    strict, start = first is not None, first or 1
+    lines = itertools.islice(lines, start - 1, None)
     if delimiter == SPACES:
-        for number, line in enumerate(lines, 1):
+        for number, line in enumerate(lines, start):
             cells = [a or b for a, b in _FIELD.findall(line)] if '"' in line else line.split()
             yield Row(number, cells)
         return
-    reader, number = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    number = start
     try:
         for cells in reader:
             yield Row(number, cells)
-            number = reader.line_num + 1
+            number = reader.line_num + start
     except csv.Error as error:
         raise ValueError(f"line {number}: {error}; is a quote left open?") from None
 
@@ -127,11 +134,11 @@ def layout(rows: list[Row], delimiter: str, header: bool | None) -> Layout:
     else:
         raise ValueError("no line fills its columns")
     if _is_header(head, bool(numeric)) if header is None else header:
-        return Layout(head.cells, width, [each.line for each in before], head.line + 1)
+        first = head.line + 1 if following is None else following.line
+        return Layout(head.cells, width, [each.line for each in before], first)
     # With no header to end the titles, a short line with numbers is damaged data.
     titles = list(itertools.takewhile(lambda each: each.comment or not each.values, before))
-    first = [*before, head][len(titles)]
-    return Layout(None, width, [each.line for each in titles], first.line)
+    return Layout(None, width, [each.line for each in titles], [*before, head][len(titles)].line)
 
 
 def _head(row: Row, delimiter: str, width: int, used: list[int], numeric: list[int]) -> _Head:

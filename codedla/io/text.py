@@ -63,7 +63,7 @@ class TextTable(Table):
         self._lines = array.array("q")
         self._chunks: list[list[str]] = [[] for _ in range(layout.width)]
         empty = self._collect(
-            dialect.split(itertools.chain(sample, lines), self._delimiter), layout
+            dialect.split(itertools.chain(sample, lines), self._delimiter, layout.first), layout
         )
         # A delimiter at the end of each line, or a spreadsheet's margin, makes no column.
         kept = [
@@ -87,8 +87,6 @@ class TextTable(Table):
         width, empty, among = layout.width, 0, 0
         batch: list[list[str]] = []
         for line, cells in rows:
-            if line < layout.first:
-                continue
             if not (cells and (cells[0].strip() or "".join(cells).strip())):
                 empty += 1
                 continue
