@@ -28,7 +28,7 @@ sanitize: $(VENV)/.test
 	.ci/sanitize $(BIN)/python
 
 bench: $(VENV)/.bench
-	for name in emulated gradients arithmetic memory waiting tables kernels codes planning prediction training; do \
+	for name in emulated gradients arithmetic memory waiting tables kernels codes planning prediction training shuffling; do \
 		$(BIN)/python benchmarks/$$name.py || exit; done
 
 clean:

@@ -10,6 +10,7 @@ if _TYPE_CHECKING:
     from codedla import models as models
     from codedla import stragglers as stragglers
     from codedla.drivers.matrix import CodedMatrix
+    from codedla.drivers.shuffle import CodedShuffle
     from codedla.drivers.sum import CodedSum
     from codedla.kernels.hadamard import fwht, ifwht
     from codedla.pools.local import LocalPool
@@ -18,6 +19,7 @@ if _TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CodedMatrix",
+    "CodedShuffle",
     "CodedSum",
     "CodedlaError",
     "DecodeError",
@@ -33,6 +35,7 @@ __all__ = [
 __getattr__, __dir__ = _lazy.exports(
     globals(),
     CodedMatrix="drivers.matrix",
+    CodedShuffle="drivers.shuffle",
     CodedSum="drivers.sum",
     LocalPool="pools.local",
     codes="codes",

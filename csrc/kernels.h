@@ -97,4 +97,10 @@ int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, vo
 int cdl_finite_locate(const cdl_isa *isa, const cdl_field *field, int64_t k, uint8_t *wrong,
                       const int64_t *values, const int64_t *known, int64_t count);
 
+/* Cover the rows that up to 64 workers lack by cliques, and return their number. Worker w lacks
+ * rows[start[w]] to rows[start[w + 1] - 1], and bit v of cached[i] says that v caches rows[i]. Both
+ * arrays are used up. `order` gets the rows, clique after clique, and `sizes` the cliques' sizes. */
+int64_t cdl_clique_cover(int count, const int64_t *start, uint64_t *cached, int64_t *rows,
+                         int64_t *order, uint8_t *sizes);
+
 #endif

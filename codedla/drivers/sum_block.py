@@ -4,13 +4,13 @@ import pickle
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from codedla._checks import Array
 from codedla.codes.gradient.code import Duties, Weights
 from codedla.drivers import summands
 from codedla.drivers.summands import Summand
+from codedla.pools import payloads
 from codedla.pools.protocol import Step, Work
 
 
@@ -25,10 +25,7 @@ def request_for(x: Any, fallback: bool) -> Array | Request:
     """Return a snapshot of x, since a late worker may get it after the call has returned."""
     if type(x) is np.ndarray and not x.dtype.hasobject and not fallback:
         return x.copy(order="K")
-    try:
-        return Request(np.frombuffer(cloudpickle.dumps(x, 5), np.uint8), fallback)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise TypeError(f"the argument cannot be sent to the workers: {error}") from error
+    return Request(payloads.snapshot(x), fallback)
 
 
 class Weighted(NamedTuple):

@@ -5,7 +5,7 @@ from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer,
 )
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "kernels.h" nogil:
     enum:
@@ -42,6 +42,7 @@ cdef extern from "kernels.h" nogil:
                            int64_t, void **, const int64_t *, int64_t, int64_t, int64_t *)
     int cdl_finite_locate(const cdl_isa *, const cdl_field *, int64_t, uint8_t *,
                           const int64_t *, const int64_t *, int64_t)
+    int64_t cdl_clique_cover(int, const int64_t *, uint64_t *, int64_t *, int64_t *, uint8_t *)
 
 cdef const cdl_isa *isa = cdl_supported_isa(0)
 
@@ -208,6 +209,16 @@ def rs_suspect(int64_t n, int64_t k, const int64_t[::1] known, const double[::1]
     with nogil:
         place = cdl_rs_suspect(n, k, &known[0], &values[0], known.shape[0], noise)
     return checked(place)
+
+
+def clique_cover(const int64_t[::1] start, uint64_t[::1] cached, int64_t[::1] rows,
+                 int64_t[::1] order, uint8_t[::1] sizes):
+    cdef int64_t count
+    with nogil:
+        count = cdl_clique_cover(
+            start.shape[0] - 1, &start[0], &cached[0], &rows[0], &order[0], &sizes[0]
+        )
+    return count
 
 
 cdef class Field:

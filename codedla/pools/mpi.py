@@ -115,8 +115,9 @@ def _release(root: Root, link: MpiLink, owner: bool) -> None:
         root.stop()
     finally:
         silent = root.silent()
+        clean = not (silent or root.unfinished_exchanges)
         for worker in (*root.gone, *silent):
-            link.send(worker + 1, Release(clean=not silent), urgent=worker in silent)
+            link.send(worker + 1, Release(clean), urgent=worker in silent)
         if silent:
             log.warning(
                 "%s did not stop within %g s%s",
@@ -124,7 +125,7 @@ def _release(root: Root, link: MpiLink, owner: bool) -> None:
                 root.settings.grace,
                 "; if that lasts, the job will be ended at exit with MPI_Abort" * owner,
             )
-        _let_go(link, not silent, mpi_exit.Unfinished(link, owner, {w + 1 for w in silent}))
+        _let_go(link, clean, mpi_exit.Unfinished(link, owner, {w + 1 for w in silent}))
 
 
 def _let_go(link: MpiLink, clean: bool, unfinished: mpi_exit.Unfinished) -> None:

@@ -87,6 +87,8 @@ class _Peer:
 
 
 class MpiLink:
+    direct = True
+
     def __init__(self, comm: MPI.Comm) -> None:
         self.asleep = self.patient = False
         self.comm = comm

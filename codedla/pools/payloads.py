@@ -44,6 +44,14 @@ def unpack(payload: Payload) -> Any:
     return np.ndarray(*value) if tag == _ARRAY else value
 
 
+def snapshot(value: Any) -> Any:
+    """Return a pickle of anything, functions too, as an array that is sent without a copy."""
+    try:
+        return np.frombuffer(cloudpickle.dumps(value, 5), np.uint8)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise TypeError(f"this cannot be sent to another process: {error}") from error
+
+
 def allocate(sizes: list[int]) -> Payload:
     """Return aligned room for buffers, in one allocation, which can then get huge pages."""
     starts = [0, *itertools.accumulate(size + -size % 64 for size in sizes)]

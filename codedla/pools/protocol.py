@@ -24,6 +24,9 @@ acknowledges it. A worker has at most one unacknowledged order, and More and End
 once for each. So what piles up for a frozen worker is bounded, and when it wakes it gets only
 the newest task. A new order ends the work on the one before. Failure stands for Reply DONE.
 
+During a task, workers may send each other Mail, which can arrive before the receiver's own Task.
+Where a link joins only the root to its workers, the root passes it on.
+
 Messages between two ranks arrive in order, except that an urgent one may overtake. Leaving and
 Finish follow only if some worker never said Bye: see ``mpi_exit``.
 """
@@ -87,6 +90,12 @@ class Reply(NamedTuple):
     pieces: list[int]
     overruns: int  # how many of them took longer than their emulated time
     work: float  # how much of its own share is done, in shares of 1/n of the job
+    mailed: int = 0  # bytes sent to other workers since its last reply
+
+
+class Mail(NamedTuple):
+    serial: int
+    to: int  # a worker
 
 
 class Failure(NamedTuple):
@@ -134,9 +143,23 @@ class Step(NamedTuple):
     last: bool
 
 
+class Post(NamedTuple):
+    """Send another worker a value, which must not change afterwards."""
+
+    worker: int
+    value: Any
+
+
+class Collect(NamedTuple):
+    """Wait for so many values from other workers, and append them to a list."""
+
+    letters: int
+    into: list[Any]
+
+
 # The worker reads its messages after each yield. So a long piece also yields on the way: None, or
 # the cost of what it has just done, which its Step then leaves out.
-Work: TypeAlias = Iterator[Step | float | None]
+Work: TypeAlias = Iterator[Step | float | Post | Collect | None]
 
 
 class Block(Protocol):
@@ -153,6 +176,7 @@ Update: TypeAlias = Callable[[Any], Block]  # takes None the first time
 class Link(Protocol):
     """Carries messages between ranks. No method waits for any one of them."""
 
+    direct: bool  # workers can reach each other
     asleep: bool  # set while `receive` is at a point where an interrupt loses nothing
     patient: bool  # others need the core more than this rank needs its next message soon
 
@@ -180,6 +204,7 @@ _MESSAGES = (
     Leaving,
     Finish,
     Death,
+    Mail,
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
 

@@ -31,6 +31,7 @@ class Tally:
         self.codes: Counter[tuple[tuple[str, Any], ...]] = Counter()
         self.setup_seconds = 0.0
         self.pieces = self.overruns = self.bytes_sent = self.bytes_received = 0
+        self.bytes_mailed = 0  # from worker to worker
         self.started = time.monotonic()
         self.ended: float | None = None
         self.emulated = emulated
@@ -74,6 +75,7 @@ class Tally:
                 "overruns": self.overruns,
                 "bytes_sent": self.bytes_sent,
                 "bytes_received": self.bytes_received,
+                "bytes_on_wire": self.bytes_sent + self.bytes_received + self.bytes_mailed,
                 "codes": [{**dict(code), "count": count} for code, count in self.codes.items()],
                 "workers": [asdict(worker) for worker in self.workers],
             }
@@ -100,6 +102,8 @@ class Report:
         ]
         if data["emulated"]:
             lines.append(f"{data['overruns']} of {data['pieces']} pieces overran their pace")
+        if data["bytes_on_wire"] > (root := data["bytes_sent"] + data["bytes_received"]):
+            lines.append(f"the root moved {root:,} of {data['bytes_on_wire']:,} bytes on the wire")
         lines += [
             f"{code['driver']}: code {code['code']}, rate {code['rate']:.3g}, "
             f"{code['stragglers']} stragglers, {code['pieces']} pieces a worker"

@@ -21,6 +21,7 @@ from codedla.pools.protocol import (
     Failure,
     Hello,
     Link,
+    Mail,
     Reply,
     Stop,
     Store,
@@ -77,6 +78,7 @@ class Root:
         self.dead: set[int] = set()
         self.gone: set[int] = set()  # said Bye
         self.closed = False
+        self.unfinished_exchanges = 0  # whose mail may never be read
         self.recorder: Recorder | None = None
         self._link, self._count = link, count
         self._serials = itertools.count()
@@ -170,10 +172,14 @@ class Root:
             raise
         for rank, message, payload in deliveries:
             worker = rank - 1
+            if isinstance(message, Mail):
+                self._link.send(message.to + 1, message, payload)
+                continue
             self.tally.bytes_received += size(payload)
             if isinstance(message, Reply):
                 self._acknowledged[worker] = message.serial
                 self.tally.pieces += len(message.pieces)
+                self.tally.bytes_mailed += message.mailed
                 self.tally.overruns += message.overruns
                 if self.recorder is not None:
                     self.recorder.note(worker, message)
@@ -252,7 +258,7 @@ class Root:
             self.receive(patience.left(awaited, self.names), self.crowded)
             self.raise_errors()
 
-    def store(self, key: int, batches: Iterable[dict[int, Update]]) -> None:
+    def store(self, key: int, batches: Iterable[dict[int, Update]], what: str = "set-up") -> None:
         """Build block ``key`` from updates by worker, and return once all have been applied.
 
         When a batch is asked for, the batch before last has arrived, so its memory is free.
@@ -260,8 +266,8 @@ class Root:
         try:
             with self.call():
                 for batch in batches:
-                    self._store_batch(key, batch)
-                self.wait("set-up", self._busy, _LEAST_SETUP_TIMEOUT)
+                    self._store_batch(key, batch, what)
+                self.wait(what, self._busy, _LEAST_SETUP_TIMEOUT)
         except BaseException:
             for serial in set(self._sent):
                 if serial > key:
@@ -269,7 +275,7 @@ class Root:
             self.drop(key)
             raise
 
-    def _store_batch(self, key: int, batch: dict[int, Update]) -> None:
+    def _store_batch(self, key: int, batch: dict[int, Update], what: str) -> None:
         serial = self.new_serial()
         unsent = {worker: pack(update, functions=True) for worker, update in batch.items()}
 
@@ -278,7 +284,7 @@ class Root:
                 self.order(worker, lambda drops: Store(serial, drops, key), unsent.pop(worker))
             return list(unsent)
 
-        self.wait("set-up", send_to_free, _LEAST_SETUP_TIMEOUT)
+        self.wait(what, send_to_free, _LEAST_SETUP_TIMEOUT)
 
     def _busy(self) -> list[int]:
         return [worker for worker in self.live if not self.is_free(worker)]

@@ -66,6 +66,8 @@ class _Peer:
 class SocketLink:
     """``obituary(rank)`` says why a peer's socket closed."""
 
+    direct = False
+
     def __init__(self, streams: dict[int, socket.socket], obituary: Callable[[int], Death]) -> None:
         self.asleep = self.patient = False
         self._obituary = obituary

@@ -16,12 +16,15 @@ from codedla.pools.protocol import (
     ROOT,
     Block,
     Bye,
+    Collect,
     Death,
     End,
     Failure,
     Hello,
     Link,
+    Mail,
     More,
+    Post,
     Release,
     Reply,
     Stage,
@@ -48,7 +51,8 @@ class Worker:
         self._blocks: dict[int, Block] = {}
         self._acknowledged = -1
         self._crowded = False
-        self._own_work = 0.0
+        self._own_work, self._mailed = 0.0, 0
+        self._mail: dict[int, list[Payload]] = {}  # by serial
 
     def serve(self) -> bool:
         """Obey the root until it releases us. Return whether nothing is left in flight."""
@@ -72,12 +76,17 @@ class Worker:
     def _peek(self, timeout: float) -> Any:
         """Return the next message without taking it, or None after ``timeout`` seconds."""
         while not self._inbox:
-            for sender, message, payload in self._link.receive(timeout):
-                if sender == ROOT:
-                    self._inbox.append((message, payload))
+            self._receive(timeout)
             if timeout < math.inf:
                 break
         return self._inbox[0][0] if self._inbox else None
+
+    def _receive(self, timeout: float) -> None:
+        for sender, message, payload in self._link.receive(timeout):
+            if isinstance(message, Mail):
+                self._mail.setdefault(message.serial, []).append(payload)
+            elif sender == ROOT:
+                self._inbox.append((message, payload))
 
     def _take(self) -> tuple[Any, Payload]:
         if isinstance(self._peek(math.inf), Death):
@@ -87,6 +96,8 @@ class Worker:
     def _obey(self, message: Any, payload: Payload) -> None:
         if not isinstance(message, Store | Task):
             return  # More or End, for work that has ended
+        if self._mail:
+            self._mail = {s: letters for s, letters in self._mail.items() if s >= message.serial}
         for key in message.drops:
             self._blocks.pop(key, None)
         try:
@@ -122,6 +133,15 @@ class Worker:
         if self._inbox or (task.pace == math.inf and self._peek(math.inf) is not None):
             return False
         for step in steps:
+            if isinstance(step, Post):
+                self._post(task.serial, step)
+                continue
+            if isinstance(step, Collect):
+                self._reply(task.serial, during, ready)
+                if not self._collect(task.serial, step):
+                    return False
+                ready = {}
+                continue
             cost = step.cost if isinstance(step, Step) else step
             if cost and task.pace is not None:
                 due += cost * task.pace
@@ -146,6 +166,21 @@ class Worker:
         self._reply(task.serial, after, ready, overruns)
         return True
 
+    def _post(self, serial: int, post: Post) -> None:
+        payload = pack(post.value)
+        self._mailed += size(payload)
+        self._link.send(
+            post.worker + 1 if self._link.direct else ROOT, Mail(serial, post.worker), payload
+        )
+
+    def _collect(self, serial: int, wish: Collect) -> bool:
+        while len(self._mail.get(serial, ())) < wish.letters:
+            if self._inbox:
+                return False
+            self._receive(math.inf)
+        wish.into.extend(map(unpack, self._mail.pop(serial, ())))
+        return True
+
     def _wait(self, due: float) -> bool:
         while (left := due - time.monotonic()) > 0:
             if self._peek(left) is not None:
@@ -156,6 +191,6 @@ class Worker:
         self, serial: int, stage: Stage, ready: dict[int, Any] | None = None, overruns: int = 0
     ) -> None:
         payload = pack(list(ready.values())) if ready else []
-        reply = Reply(serial, int(stage), list(ready or ()), overruns, self._own_work)
+        reply = Reply(serial, int(stage), list(ready or ()), overruns, self._own_work, self._mailed)
         self._link.send(ROOT, reply, payload)
-        self._acknowledged = serial
+        self._acknowledged, self._mailed = serial, 0
