@@ -1,6 +1,6 @@
 """ResNet-20 for 50 steps with stock DDP over gloo, and with CodedBackward, on 8 emulated workers.
 
-Both train on the same 64 images a step, at a share of 0.5 s. Then it simulates the speed-up on more
+Both train on 32 images a step, which 2 cores can do at a share of 0.5 s. Then it simulates more
 workers, and rewrites docs/training.png. It needs the torch extra.
 """
 
@@ -18,8 +18,9 @@ from harness import DATA, at_least, at_most, header, row, under_mpiexec
 
 import codedla
 
-WORKERS, PARTS, BATCH, SHARE, STEPS = 8, 4, 2, 0.5, 50
+WORKERS, PARTS, BATCH, SHARE, STEPS = 8, 2, 2, 0.5, 50
 ROOT, IMAGES = Path(__file__).parents[1], DATA / "images"
+KEPT: list[Any] = []  # tearing DDP down with a Python hook can deadlock, so it is never done
 sys.path.insert(0, str(ROOT / "jobs"))
 
 
@@ -29,20 +30,21 @@ def optimizer_for(model: Any) -> Any:
     return torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 
 
-def with_ddp(rank: int, pace: float, store: str) -> tuple[float, int]:
+def with_ddp(rank: int, pace: float) -> tuple[float, int]:
     """Return the mean of the last losses, and how many steps overran the pace."""
     import resnet20
     import torch
     from torch import distributed
-    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
     def paced(state: None, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
         if bucket.is_last():
             left.append(start + pace - time.perf_counter())
             time.sleep(max(0, left[-1]))
-        return allreduce_hook(state, bucket)
+        distributed.all_reduce(bucket.buffer().div_(WORKERS))
+        done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+        done.set_result(bucket.buffer())
+        return done
 
-    distributed.init_process_group("gloo", f"file://{store}", world_size=WORKERS, rank=rank)
     part, left, losses = resnet20.read(IMAGES, "train", slice(rank, None, WORKERS)), [], []
     model = torch.nn.parallel.DistributedDataParallel(resnet20.resnet20())
     model.register_comm_hook(None, paced)
@@ -54,7 +56,7 @@ def with_ddp(rank: int, pace: float, store: str) -> tuple[float, int]:
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    distributed.destroy_process_group()
+    KEPT.append(model)
     return float(np.mean(losses[-10:])), sum(each < 0 for each in left)
 
 
@@ -81,13 +83,9 @@ def meet(comm: Any) -> float:
     return time.perf_counter()
 
 
-def compare(comm: Any, name: str, paces: list[float], folder: str) -> None:
+def compare(comm: Any, name: str, paces: list[float]) -> None:
     start = meet(comm)
-    theirs = (
-        with_ddp(comm.rank - 1, paces[comm.rank - 1], f"{folder}/{max(paces)}")
-        if comm.rank
-        else None
-    )
+    theirs = with_ddp(comm.rank - 1, paces[comm.rank - 1]) if comm.rank else None
     middle = meet(comm)
     ours = codedla.run(with_codedla, emulate=paces)
     ddp, coded = middle - start, meet(comm) - middle
@@ -141,9 +139,10 @@ def main() -> None:
     if sys.argv[1:] == ["plot"]:
         return plot()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    under_mpiexec(WORKERS + 1, 900)
+    under_mpiexec(WORKERS + 1, 480)
     import resnet20
     from mpi4py import MPI
+    from torch import distributed
 
     comm, model = MPI.COMM_WORLD, resnet20.resnet20()
     # Neither side is charged for PyTorch's imports and first calls.
@@ -151,14 +150,20 @@ def main() -> None:
     optimizer_for(model).step()
     meet(comm)
     with tempfile.TemporaryDirectory() as mine:
-        folder = comm.bcast(mine)
-        if comm.rank == 0:
+        store = f"file://{comm.bcast(mine)}/store"
+        if comm.rank:
+            distributed.init_process_group("gloo", store, world_size=WORKERS, rank=comm.rank - 1)
+        else:
             header(
                 "cluster", "DDP, s", "CodedBackward, s", "ratio", "the root's MB a step", "overruns"
             )
-        compare(comm, "calm", [SHARE] * WORKERS, folder)
-        compare(comm, "one worker 8 times slower", [SHARE] * (WORKERS - 1) + [8 * SHARE], folder)
-    return plot() if comm.rank == 0 else None
+        compare(comm, "calm", [SHARE] * WORKERS)
+        compare(comm, "one worker 8 times slower", [SHARE] * (WORKERS - 1) + [8 * SHARE])
+    if comm.rank == 0:
+        plot()
+    meet(comm)
+    MPI.Finalize()
+    os._exit(0)
 
 
 if __name__ == "__main__":

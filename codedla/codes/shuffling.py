@@ -58,10 +58,10 @@ class Dealer:
     def _update(self, worker: int, batch: Array) -> Array:
         cache, held = self.caches[worker], np.zeros(self._rows, bool)
         held[batch] = True
-        others, kept = np.flatnonzero(~held[cache]), np.zeros(len(cache), bool)
-        kept[
-            self._random.choice(others, self._capacity - len(batch), replace=False, shuffle=False)
-        ] = True
+        kept = ~held[cache]
+        others = np.flatnonzero(kept)
+        surplus = len(others) + len(batch) - self._capacity
+        kept[self._random.choice(others, surplus, replace=False, shuffle=False)] = False
         held[cache[kept]] = True
         self.caches[worker] = np.flatnonzero(held).astype(self._index)
         return kept
