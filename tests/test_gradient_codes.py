@@ -96,3 +96,8 @@ def test_copies_outlast_a_host():
         for host in set(hosts):
             total, _ = counts(code, [w for w in range(7) if hosts[w] == host])
             np.testing.assert_allclose(total, 1)
+
+
+def test_a_run_of_slow_neighbours_has_its_copies_elsewhere():
+    total, _ = counts(code_for("repetition", 256, 1, 2048), range(100, 108))
+    assert (total == 1).all()

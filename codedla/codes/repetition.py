@@ -4,6 +4,7 @@ Decoding is exact and free. To do without any s workers takes s + 1 times the me
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -59,13 +60,16 @@ def layout(demand: Demand) -> Layout:
     hosts = np.array(demand.hosts)[demand.ring]
     held = [[piece * copies for piece in range(place, count, workers)] for place in range(workers)]
     own = [len(listed) for listed in held]
+    # Neighbours straggle together, so a worker's copies go all around the ring.
+    strides = (t for t in range(1, workers + 1) if math.gcd(t, workers - 1) == 1)
+    stride = min(strides, key=lambda t: abs(t - 0.38 * workers))
     for copy in range(1, copies):
         for piece in reversed(range(count)):  # a slow worker's last pieces are missed first
             chosen = holders[piece]
             if count < workers:
                 place = (piece + copy * count) % workers
             else:
-                step = (piece // workers * (copies - 1) + copy - 1) % (workers - 1)
+                step = (piece // workers * (copies - 1) + copy) * stride % (workers - 1)
                 place = (piece + 1 + step) % workers
             barred = np.isin(hosts, hosts[chosen]) & (copy <= demand.slow_nodes)
             barred[chosen] = True

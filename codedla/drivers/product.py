@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import time
-import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from codedla.codes.layout import Demand
 from codedla.drivers.blocks import Share
 from codedla.drivers.operands import Operand
 from codedla.drivers.replies import Decoder, Replies
+from codedla.drivers.resident import Resident
 from codedla.kernels.rows import Rows
 from codedla.pools.pool import Pool
 from codedla.pools.protocol import Update
@@ -31,11 +31,11 @@ class Batch(NamedTuple):
     done: float  # the fraction of the set-up that it completes
 
 
-class Product(ABC):
+class Product(Resident, ABC):
     """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
 
     def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand, nbytes: float) -> None:
-        self._pool, self._name, self._demand = pool, code, demand
+        self._name, self._demand = code, demand
         self.rows, self.columns = A.shape
         share_bytes = nbytes / demand.workers
         seconds = pool._rounds.emulated_share() or share_bytes / _BYTES_A_SECOND
@@ -46,8 +46,7 @@ class Product(ABC):
             Share(held, own, layout.piece_cost)
             for held, own in zip(layout.held, layout.own, strict=True)
         ]
-        self._key = pool._root.new_serial()
-        self._finalizer = weakref.finalize(self, pool._root.abandon, self._key)
+        super().__init__(pool)
 
     @abstractmethod
     def piece_bytes(self) -> float:
@@ -82,10 +81,6 @@ class Product(ABC):
             errors=self._demand.errors,
             pieces=max(map(len, self._layout.held)),
         )
-
-    def close(self) -> None:
-        if self._finalizer.detach():
-            self._pool._root.drop(self._key)
 
     def _check_memory(self) -> None:
         places, pieces = self._pool._root.places, Counter[str]()

@@ -2,7 +2,6 @@
 
 import math
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla._errors import RoundTimeout
 from codedla.codes.shuffling import Dealer, Epoch, xor_members
+from codedla.drivers.resident import Resident
 from codedla.drivers.shuffle_block import FINISHED, RELAYED, Columns, Orders, Packets, ShuffleBlock
 from codedla.pools import payloads
 from codedla.pools.pool import Pool
@@ -25,7 +25,7 @@ class Traffic:
     rows_uncoded: int  # that it would have sent plainly, given the same caches
 
 
-class CodedShuffle:
+class CodedShuffle(Resident):
     """Deals the rows of ``data`` to the workers anew in each epoch.
 
     It saves the root's traffic. It does not skip stragglers: every call waits for all workers.
@@ -70,8 +70,8 @@ class CodedShuffle:
             )
         seed = None if seed is None else _checks.integer("seed", seed, 0)
         self._dealer = dealer = Dealer(rows, workers, capacity, seed)
-        self._pool, self._key, self._coded = pool, pool._root.new_serial(), code != "uncoded"
-        self._finalizer = weakref.finalize(self, pool._root.abandon, self._key)
+        self._coded = code != "uncoded"
+        super().__init__(pool)
 
         def blocks() -> Iterator[dict[int, Update]]:
             for w, (held, first) in enumerate(
@@ -146,21 +146,6 @@ class CodedShuffle:
             text = f"a shuffle timed out after {root.settings.timeout:g} s, waiting for"
             raise RoundTimeout(f"{text} {root.names(silent)}", silent) from None
         return [everyone.results[worker] for worker in range(self._pool.workers)]
-
-    def _check_open(self) -> None:
-        if not self._finalizer.alive:
-            raise ValueError("the shuffle is closed")
-
-    def close(self) -> None:
-        """Free the workers' memory. A shuffle that is no longer referred to frees it too."""
-        if self._finalizer.detach():
-            self._pool._root.drop(self._key)
-
-    def __enter__(self) -> "CodedShuffle":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 class _Everyone:

@@ -1,7 +1,6 @@
 """`CodedSum`: a function summed over parts of the data, without waiting for stragglers."""
 
 import time
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -13,13 +12,14 @@ from codedla.codes import schemes
 from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import GradientCode
 from codedla.drivers import summands
+from codedla.drivers.resident import Resident
 from codedla.drivers.sum_block import SumBlock, request_for
 from codedla.drivers.sum_pieces import Pieces
 from codedla.pools.pool import Pool
 from codedla.pools.protocol import Update
 
 
-class CodedSum:
+class CodedSum(Resident):
     """``f(x)`` is the sum of ``func(x, part)`` over all parts, whoever answers.
 
     Parameters
@@ -80,9 +80,8 @@ class CodedSum:
         demand = schemes.check(code, hosts, stragglers, slow_nodes, 0, gradient_schemes.NAMES)
         parts = _checks.listed("parts", parts)
         self.error = 0.0
-        self._pool, self._key = pool, pool._root.new_serial()
+        super().__init__(pool)
         self._code = gradient_schemes.build(code, demand, len(parts), slowdown)
-        self._finalizer = weakref.finalize(self, pool._root.abandon, self._key)
         start = time.monotonic()
         pool._root.store(self._key, self._updates(func, load, parts))
         pool._root.tally.add_code(
@@ -114,8 +113,7 @@ class CodedSum:
 
     def __call__(self, x: Any) -> Any:
         """Return the sum at ``x``, which may be anything that can be pickled."""
-        if not self._finalizer.alive:
-            raise ValueError("the sum is closed")
+        self._check_open()
         pieces = self._round(self._code, x)
         if (total := pieces.decode()) is None:
             assert self._code.fallback is not None
@@ -129,17 +127,6 @@ class CodedSum:
         pieces, again = Pieces(code), code is not self._code
         self._pool._rounds.run(self._key, request_for(x, again), pieces, again=again, sparing=True)
         return pieces
-
-    def close(self) -> None:
-        """Free the workers' memory. A sum that is no longer referred to frees it too."""
-        if self._finalizer.detach():
-            self._pool._root.drop(self._key)
-
-    def __enter__(self) -> "CodedSum":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def _replace(block: SumBlock, before: None) -> SumBlock:
