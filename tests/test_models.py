@@ -124,11 +124,12 @@ def test_bounds(solver):
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
-def test_awkward_columns(form):
+@pytest.mark.parametrize("tol", [None, 0])
+def test_awkward_columns(form, tol):
     columns = [X[:, 0] * 1e-160, X[:, 3] * 1e160, X[:, 1] + 1e9, X[:, 4], X[:, 4], X[:, 0] * 0]
     awkward = form(np.column_stack([*columns, np.full(len(X), 0.1)]))
     plain = X[:, [0, 3, 1, 4]]
-    model = LinearRegression().fit(awkward, SIGNAL)
+    model = LinearRegression(tol=tol).fit(awkward, SIGNAL)
     expected = linear_model.LinearRegression().fit(plain, SIGNAL).predict(plain)
     np.testing.assert_allclose(model.predict(awkward), expected, atol=1e-7)
     assert not model.coef_[-2:].any()

@@ -17,6 +17,7 @@ Result: TypeAlias = tuple[Array, bool]  # x, and whether it converged
 
 # A line search compares values, whose rounding hides gradients not far below this.
 _LINE_SEARCH_FLOOR = 1e-6
+_ROUNDING_FLOOR = 1e-14
 _POWER_STEPS = 20
 
 
@@ -30,7 +31,7 @@ def cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
         count += 1
         seen(x + step)
 
-    before = math.inf
+    before, tol = math.inf, max(tol, _ROUNDING_FLOOR)
     while tol < (size := f.stationarity(x)) < before / 2 and count < max_iter:
         gradient, before = f.smooth(x)[1], size
         # Asking for less than the noise would blow up where the Hessian is singular.
