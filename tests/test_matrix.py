@@ -8,7 +8,16 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import linalg
-from support import FLOAT_CODES, assert_product, dense, normal, resident, silent, worker_pids
+from support import (
+    FLOAT_CODES,
+    assert_product,
+    column,
+    dense,
+    normal,
+    resident,
+    silent,
+    worker_pids,
+)
 
 from codedla import CodedMatrix, LocalPool, RoundTimeout
 from codedla.drivers import encoding
@@ -101,6 +110,19 @@ def test_single_precision_sums_whose_roundings_all_agree(pool, columns, form):
             x = np.full((columns, 1 + number % 2), 0.7, np.float32)
             with silent(pool, lost):
                 assert_product(coded @ x, A, x)
+
+
+@pytest.mark.parametrize("vectors", [1, 2, 5])
+@pytest.mark.parametrize(("dtype", "errors"), [("f4", 0), ("f8", 1)])
+def test_long_rows_of_equal_terms(pool, dtype, errors, vectors):
+    """Pieces of one row take BLAS's least accurate path."""
+    A = np.ones((7, 2**16), dtype) * np.linspace(1.1, 1.9, 7, dtype=dtype)[:, None]
+    wrong = column(pool, "wrong_rounds")
+    with CodedMatrix(pool, A, errors=errors) as coded:
+        for value in np.linspace(0.51, 0.99, 8):
+            x = np.full((2**16, vectors), value, dtype)
+            assert_product(coded @ x, A, x)
+    assert (column(pool, "wrong_rounds") == wrong).all()
 
 
 def test_a_noisy_set_is_repeated_in_double_precision(pool):

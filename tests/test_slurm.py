@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +125,9 @@ def test_requeueing(slurm, tmp_path):
         until((tmp_path / f"codedla-{job}.checkpoint").exists, 60)
         call("scancel", "--batch", "--signal=USR1", job)
         until(lambda: "JobState=PENDING" in call("scontrol", "show", "job", job), 60)
-        call("scontrol", "update", f"JobId={job}", "StartTime=now")  # not in two minutes
+        # Slurm would wait two minutes. It refuses a restart in the second that the job was ended.
+        time.sleep(3)
+        call("scontrol", "update", f"JobId={job}", "StartTime=now")
         until(lambda: "JobState=COMPLETED" in call("scontrol", "show", "job", job), 120)
     finally:
         subprocess.run([*slurm, "scancel", "--quiet", job], timeout=60)

@@ -15,6 +15,8 @@ _OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25
 _STEPS_A_PIECE = 4
 _LEAST_GEMM_ROWS = 256  # fewer spend their time packing the vectors
 _STEP_ENTRIES = 2**18  # of a sparse piece
+LONGEST_SUM = 512
+_SMALL_PRODUCT = 2**21  # OpenBLAS does those under about half of this in one running sum
 _EXACT_COLUMNS = 1024  # sums of so many 22-bit by 21-bit products are exact in float64
 
 Load: TypeAlias = Callable[[Array, Array], None]  # writes entries of the matrix as they are kept
@@ -78,6 +80,17 @@ class DenseBlock(MatrixBlock):
 
     def _vectors(self, request: Any) -> int:
         return request.shape[1]
+
+    def _multiply(self, part: Any, request: Any) -> Array:
+        """Keep sums short where BLAS may not. On equal terms, their roundings all add up."""
+        columns, dtype = len(request), np.promote_types(part.dtype, request.dtype)
+        small = request.shape[1] > 1 and part.size * request.shape[1] <= _SMALL_PRODUCT
+        if columns <= LONGEST_SUM or not (small or dtype.char in "fF"):
+            return part @ request
+        total = np.zeros((len(part), request.shape[1]), np.promote_types(dtype, np.float64))
+        for start in range(0, columns, LONGEST_SUM):
+            total += part[:, start : start + LONGEST_SUM] @ request[start : start + LONGEST_SUM]
+        return total.astype(dtype, copy=False)
 
 
 class ResidueBlock(DenseBlock):

@@ -13,7 +13,7 @@ from codedla._checks import Array
 from codedla.codes import accuracy
 from codedla.codes.layout import Demand
 from codedla.drivers import encoding, scaling
-from codedla.drivers.blocks import DenseBlock, SparsePiece, copy
+from codedla.drivers.blocks import LONGEST_SUM, DenseBlock, SparsePiece, copy
 from codedla.drivers.operands import Operand
 from codedla.drivers.product import Batch, Product
 from codedla.drivers.replies import Replies
@@ -21,8 +21,8 @@ from codedla.drivers.row_norms import row_exponents
 from codedla.kernels.rows import Rows
 from codedla.pools.pool import Pool
 
-# Past these lengths, a plain sum in single precision could break the promise by itself.
-_LONGEST_SINGLE_DENSE_ROW, _LONGEST_SINGLE_SPARSE_ROW = 2**18, 1024
+# Past this length, a plain sum in single precision could break the promise by itself.
+_LONGEST_SINGLE_SPARSE_ROW = 1024
 # A reply is wrong only if it is this many times further off than rounding is expected to be.
 _FAULT_MARGIN = 4
 # A fault just under that, hidden among several checks, may be this much larger again.
@@ -50,7 +50,7 @@ class FloatProduct(Product):
         # How many roundings a reply is off by, against the norms of its row and the vector. The
         # 2 is for a scaled row's norm, which may be a half.
         columns = A.shape[1]
-        self._roundings = 2 * (8 + min(math.sqrt(columns) / 4, 24) + columns / 2**15)
+        self._roundings = 2 * (8 + min(columns, LONGEST_SUM) / 4 + columns / 2**15)
         margin = _FAULT_MARGIN * _HIDDEN_FAULT if demand.errors else 1
         limit = accuracy.gain_limit(np.float64, self._roundings)
         super().__init__(pool, A, code, dataclasses.replace(demand, gain=limit / margin), nbytes)
@@ -185,7 +185,6 @@ class FloatProduct(Product):
 class DenseProduct(FloatProduct):
     def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand) -> None:
         super().__init__(pool, A, code, demand, math.prod(A.shape) * A.dtype.itemsize)
-        self._always_double |= self.columns > _LONGEST_SINGLE_DENSE_ROW
         self._height = encoding.piece_rows(self.rows, self._layout)
         self._edges = list(range(0, self._height * self._layout.data_pieces + 1, self._height))
 

@@ -35,6 +35,7 @@ class Product(Resident, ABC):
     """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
 
     def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand, nbytes: float) -> None:
+        super().__init__(pool)
         self._name, self._demand = code, demand
         self.rows, self.columns = A.shape
         share_bytes = nbytes / demand.workers
@@ -46,7 +47,6 @@ class Product(Resident, ABC):
             Share(held, own, layout.piece_cost)
             for held, own in zip(layout.held, layout.own, strict=True)
         ]
-        super().__init__(pool)
 
     @abstractmethod
     def piece_bytes(self) -> float:
