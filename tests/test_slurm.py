@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.cluster
 
 CONFIGURATION = """
 ClusterName=test
+FirstJobId={first}
 SlurmctldHost={host}(127.0.0.1)
 SlurmUser=root
 AuthInfo=socket={home}/munge.socket
@@ -53,7 +55,9 @@ def slurm():
         (home / "key").write_bytes(os.urandom(64))
         (home / "key").chmod(0o600)
         host = socket.gethostname().split(".")[0]
-        (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host))
+        # A killed MPICH job leaves shared memory, on which a later job with its id hangs.
+        first = 1 + secrets.randbelow(60_000_000)
+        (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host, first=first))
         prefix = [*inside.prefix, "env", f"SLURM_CONF={home}/slurm.conf"]
         inside.ip("address add 127.0.0.2/8 dev lo")  # name look-up wants one beside 127.0.0.1
         files = {
