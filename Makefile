@@ -5,7 +5,7 @@ VENV ?= .venv
 MPI ?= mpich
 JOBS ?= 2
 BIN = $(VENV)/bin
-SOURCES = pyproject.toml setup.py $(wildcard csrc/*.[ch] csrc/*/*.h codedla/*/*.pyx)
+SOURCES = pyproject.toml setup.py $(wildcard csrc/*.[ch] csrc/*/*.h codedla/*/*.pyx codedla/*/*/*/*.pyx)
 LIMIT = $(if $(shell command -v timeout),timeout 120)
 ROOMY = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
@@ -38,7 +38,8 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py $(NAMES)
 
 clean:
-	rm -rf build $(VENV) codedla/*/*.so
+	rm -rf build $(VENV)
+	find codedla -name "*.so" -delete
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

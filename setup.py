@@ -13,6 +13,6 @@ kernels = Extension(
     libraries=["m"],
     extra_compile_args=["-std=gnu11", "-O3", "-g0", "-ffp-contract=fast"],
 )
-exit_hook = Extension("codedla.pools._exit", ["codedla/pools/_exit.pyx"])
+exit_hook = Extension("codedla.pools.mpi.exit._last", ["codedla/pools/mpi/exit/_last.pyx"])
 
 setup(ext_modules=cythonize([kernels, exit_hook], build_dir="build"))

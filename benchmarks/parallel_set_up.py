@@ -23,7 +23,7 @@ def counter(pid: int | str, file: str, field: str) -> int:
 
 def count_received() -> None:
     """Have this rank add up the bytes that reach it."""
-    from codedla.pools.mpi_link import MpiLink
+    from codedla.pools.mpi.link import MpiLink
 
     def receive(link: MpiLink, timeout: float, plain: Any = MpiLink.receive) -> Any:
         global received

@@ -9,15 +9,15 @@ if _TYPE_CHECKING:
     from codedla import codes
     from codedla import models as models
     from codedla import stragglers as stragglers
-    from codedla.drivers.differences import CodedDifferences
-    from codedla.drivers.map import CodedMap
-    from codedla.drivers.matmul import matmul
-    from codedla.drivers.matrix import CodedMatrix
-    from codedla.drivers.shuffle import CodedShuffle
-    from codedla.drivers.sum import CodedSum
+    from codedla.drivers.differences.driver import CodedDifferences
+    from codedla.drivers.map.driver import CodedMap
+    from codedla.drivers.matmul.driver import matmul
+    from codedla.drivers.matrix.driver import CodedMatrix
+    from codedla.drivers.shuffle.driver import CodedShuffle
+    from codedla.drivers.sum.driver import CodedSum
     from codedla.kernels.hadamard import fwht, ifwht
-    from codedla.pools.local import LocalPool
-    from codedla.pools.serverless import ServerlessPool
+    from codedla.pools.local.pool import LocalPool
+    from codedla.pools.serverless.pool import ServerlessPool
     from codedla.pools.start import run
 
 __version__ = "0.1.0"
@@ -42,17 +42,17 @@ __all__ = [
 
 __getattr__, __dir__ = _lazy.exports(
     globals(),
-    CodedDifferences="drivers.differences",
-    CodedMap="drivers.map",
-    CodedMatrix="drivers.matrix",
-    CodedShuffle="drivers.shuffle",
-    CodedSum="drivers.sum",
-    LocalPool="pools.local",
-    ServerlessPool="pools.serverless",
+    CodedDifferences="drivers.differences.driver",
+    CodedMap="drivers.map.driver",
+    CodedMatrix="drivers.matrix.driver",
+    CodedShuffle="drivers.shuffle.driver",
+    CodedSum="drivers.sum.driver",
+    LocalPool="pools.local.pool",
+    ServerlessPool="pools.serverless.pool",
     codes="codes",
     fwht="kernels.hadamard",
     ifwht="kernels.hadamard",
-    matmul="drivers.matmul",
+    matmul="drivers.matmul.driver",
     models="models",
     run="pools.start",
     stragglers="stragglers",

@@ -11,11 +11,12 @@ from collections import deque
 
 import numpy as np
 
-from codedla.pools import payloads, settings
+from codedla.pools import settings
 from codedla.pools.hosts import Place
 from codedla.pools.pool import Pool
-from codedla.pools.protocol import End, Hello, More, Reply, Stage, Step, Store, Task
-from codedla.pools.root import Root
+from codedla.pools.root.root import Root
+from codedla.pools.wire import payloads
+from codedla.pools.wire.messages import End, Hello, More, Reply, Stage, Step, Store, Task
 
 
 class SimulatedLink:

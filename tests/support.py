@@ -11,8 +11,8 @@ import psutil
 import scipy.sparse
 from stopping import stop
 
-from codedla.pools.protocol import Step
-from codedla.pools.rounds import Collector
+from codedla.pools.root.rounds import Collector
+from codedla.pools.wire.messages import Step
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CODEDLA_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -8,7 +8,7 @@ import click
 
 import codedla
 from codedla.cli import demo, doctor, fit, multiply, plan, predict, profile, solve
-from codedla.pools import launcher
+from codedla.pools.mpi import launcher
 
 __all__: list[str] = []
 

@@ -102,7 +102,7 @@ class Checkpointer:
         """Say which problem this is, and return the state to go on from, if there is one."""
         if self.path is None:
             return None
-        from codedla.io import checkpoints
+        from codedla.io.stored import checkpoints
 
         self._problem, self._saved_at = checkpoints.identify(**problem), time.monotonic()
         if not self.path.exists():
@@ -127,7 +127,7 @@ class Checkpointer:
         state = self._state
         if self.path is None or state is None or state is self._saved or self._saving:
             return
-        from codedla.io import checkpoints
+        from codedla.io.stored import checkpoints
 
         self._saving = True
         try:

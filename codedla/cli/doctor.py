@@ -9,7 +9,7 @@ import click
 import codedla
 from codedla.cli import options
 from codedla.cli.job import Job
-from codedla.pools import launcher
+from codedla.pools.mpi import launcher
 
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool

@@ -73,7 +73,7 @@ def fit(
         import numpy as np
 
         from codedla.io import inputs
-        from codedla.io.encoding import Encoding
+        from codedla.io.tables.encoding import Encoding
         from codedla.models import targets
         from codedla.models.stored import StoredModel
 

@@ -12,7 +12,7 @@ import click
 import codedla
 from codedla.io import atomic
 from codedla.io.sources import Source, TextOptions
-from codedla.pools import launcher
+from codedla.pools.mpi import launcher
 
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool

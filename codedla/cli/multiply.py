@@ -57,7 +57,8 @@ def multiply(a: Path, x: Path, output: Path, **given: Any) -> None:
 
 def _cuts_both(A: Any, X: Any, given: dict[str, Any]) -> bool:
     from codedla import _checks
-    from codedla.codes import schemes, two_sided
+    from codedla.codes import schemes
+    from codedla.codes.products import two_sided
 
     code, one_sided = given["code"], given["errors"] or given["pieces"] is not None
     if code in two_sided.SCHEMES and code not in schemes.SCHEMES:

@@ -65,7 +65,7 @@ def solve(
 
     def work(pool: "Pool") -> Status:
         from codedla.io import outputs
-        from codedla.krylov import solve as krylov
+        from codedla.linalg import solve as krylov
 
         outputs.check_output(output)
         matrix, vector = _read(job, a, b, method)

@@ -8,10 +8,11 @@ import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
-from codedla.io import containers, harwell_boeing, libsvm, matrix_market, parquet, text
-from codedla.io.containers import Members
+from codedla.io.matrices import containers, harwell_boeing, matrix_market
+from codedla.io.matrices.containers import Members
 from codedla.io.sources import Source, TextOptions
-from codedla.io.table import ColumnTable, MatrixTable, Table
+from codedla.io.tables import libsvm, parquet, text
+from codedla.io.tables.table import ColumnTable, MatrixTable, Table
 
 _DEFAULTS = TextOptions()
 _SUITESPARSE = "Problem.A"

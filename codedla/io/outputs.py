@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from codedla._checks import Array
-from codedla.io import atomic, matrix_market
+from codedla.io import atomic
+from codedla.io.matrices import matrix_market
 
 _SUFFIXES = (".npy", ".mtx", ".mtx.gz", ".csv", ".txt")
 # What a spreadsheet would take for a formula, a date, or a number that it spells differently.

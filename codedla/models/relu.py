@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla.models.convex.program import Iterate, Program, pair_products
 from codedla.models.estimator import PoolEstimator
-from codedla.models.relu_program import Iterate, Program, pair_products
 from codedla.models.routes import Route
 from codedla.models.standard import standardise
 from codedla.pools import hosts

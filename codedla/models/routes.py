@@ -13,8 +13,8 @@ from codedla.codes import schemes
 from codedla.codes.gradient import copies
 from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import cut
-from codedla.drivers.matrix import CodedMatrix
-from codedla.drivers.sum import CodedSum
+from codedla.drivers.matrix.driver import CodedMatrix
+from codedla.drivers.sum.driver import CodedSum
 from codedla.models import losses
 from codedla.models.losses import Loss, Part
 from codedla.pools.pool import Pool

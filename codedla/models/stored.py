@@ -7,8 +7,8 @@ import numpy as np
 import scipy.special
 
 from codedla._checks import Array
-from codedla.io import archives
-from codedla.io.encoding import Categories, Encoding
+from codedla.io.stored import archives
+from codedla.io.tables.encoding import Categories, Encoding
 
 FORMAT_VERSION = 1
 KINDS = ("linear", "logistic", "poisson")

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn import metrics
 
 from codedla._checks import Array
-from codedla.io.encoding import Categories
-from codedla.io.table import Table
+from codedla.io.tables.encoding import Categories
+from codedla.io.tables.table import Table
 
 _MOST_CLASSES = 1000
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import threadpoolctl
 
-from codedla.pools import launcher
+from codedla.pools.mpi import launcher
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

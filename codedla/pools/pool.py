@@ -5,10 +5,10 @@ from types import TracebackType
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from codedla import _checks
-from codedla.pools import roll_call
 from codedla.pools.report import Report
-from codedla.pools.root import Root
-from codedla.pools.rounds import Rounds
+from codedla.pools.root import roll_call
+from codedla.pools.root.root import Root
+from codedla.pools.root.rounds import Rounds
 
 _Self = TypeVar("_Self")
 

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from codedla import _checks
 from codedla._errors import CodedlaError
-from codedla.pools import hosts, launcher, settings
-from codedla.pools.local import LocalPool, default_workers
+from codedla.pools import hosts, settings
+from codedla.pools.local.pool import LocalPool, default_workers
+from codedla.pools.mpi import launcher
 from codedla.pools.pool import Pool
-from codedla.pools.protocol import ROOT
+from codedla.pools.wire.messages import ROOT
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -83,7 +84,7 @@ def run(
     if comm is None and _running:
         raise ValueError("run was called inside run, whose workers are busy; use its pool")
     _load_mpi()
-    from codedla.pools import mpi
+    from codedla.pools.mpi import job as mpi
 
     outer, _running = _running, True
     try:
@@ -104,7 +105,7 @@ def describe_mpi() -> dict[str, str]:
         return {"MPI library": str(error)}
     finally:
         mpi4py.rc.initialize = before
-    from codedla.pools import mpi_link
+    from codedla.pools.mpi import link as mpi_link
 
     return mpi_link.describe()
 

@@ -11,9 +11,9 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.io import inputs
-from codedla.io.encoding import Categories
 from codedla.io.sources import Source, TextOptions
-from codedla.io.table import Table
+from codedla.io.tables.encoding import Categories
+from codedla.io.tables.table import Table
 from codedla.stragglers import logs
 
 # By preference. "time" is the round where another column has the seconds.

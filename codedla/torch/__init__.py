@@ -4,8 +4,8 @@ from codedla import _lazy
 
 _lazy.optional("torch", "torch", "codedla.torch")
 
-from codedla.torch.backward import CodedBackward  # noqa: E402
 from codedla.torch.learned import LearnedCode  # noqa: E402
 from codedla.torch.learning import learn_code  # noqa: E402
+from codedla.torch.training.backward import CodedBackward  # noqa: E402
 
 __all__ = ["CodedBackward", "LearnedCode", "learn_code"]

@@ -11,8 +11,8 @@ from torch import nn
 
 from codedla._checks import Array
 from codedla.codes.nonlinear.code import Function, MapCode
-from codedla.io import archives
 from codedla.io.sources import Source
+from codedla.io.stored import archives
 from codedla.torch.architectures import Design
 from codedla.torch.networks import Networks
 

@@ -35,7 +35,7 @@ def main(pool):
                 before = moved(pool)
 
     def go_blind(worker, request):
-        from codedla.io.raw import RawFile
+        from codedla.io.matrices.raw import RawFile
 
         if worker == 2:
             RawFile.is_here = lambda self: False

@@ -1,0 +1,1 @@
+"""Codes for products, with one reply from each worker."""

@@ -1,0 +1,103 @@
+"""One call of a coded map: what each worker is asked, and when the answers are enough."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from codedla._checks import Array
+from codedla.codes.nonlinear.code import MapCode
+from codedla.drivers.map.worker import Queries
+from codedla.pools.root.rounds import Collector
+
+# Before it approximates, a call waits so many times as long as it has taken, and this much more.
+_PATIENCE, _LEAST_SECONDS = 2.0, 0.05
+
+
+class Copied(Collector):
+    """Plain inputs, each on ``copies`` workers. With workers to spare, all copies start at once."""
+
+    def __init__(self, xs: Array, workers: int, copies: int) -> None:
+        self._at_once, self._workers, self._copies = len(xs) * copies <= workers, workers, copies
+        self._blocks = np.array_split(xs, min(len(xs), workers))
+        self._answers: dict[int, Array] = {}
+
+    def queries(self, worker: int) -> Queries:
+        blocks, cost = self._blocks, self._workers / len(self._blocks)
+        if self._at_once:
+            own = [worker % len(blocks)] * (worker < len(blocks) * self._copies)
+        else:
+            own = [worker] * (worker < len(blocks))
+        extra = {piece: blocks[piece] for piece in self.wanted(worker)}
+        return Queries({piece: blocks[piece] for piece in own}, extra, False, cost)
+
+    def add(self, worker: int, piece: int, value: Any) -> bool:
+        return self._answers.setdefault(piece, value) is value
+
+    def enough(self, finished: int) -> bool:
+        return len(self._answers) == len(self._blocks)
+
+    def wanted(self, worker: int) -> list[int]:
+        before = ((worker - step) % self._workers for step in range(1, self._copies))
+        held = [] if self._at_once else [piece for piece in before if piece < len(self._blocks)]
+        return [piece for piece in held if piece not in self._answers]
+
+    def result(self) -> tuple[Array, Array]:
+        ys = np.concatenate([self._answers[piece] for piece in range(len(self._blocks))])
+        return ys, np.zeros(len(ys), bool)
+
+
+class Coded(Collector):
+    """As many codewords as the workers have room for. The last input is repeated to fill them."""
+
+    def __init__(self, xs: Array, workers: int, code: MapCode, deadline: float | None) -> None:
+        self._start, self._code, self._count = time.monotonic(), code, len(xs)
+        self._deadline, self._size = deadline, math.ceil(len(xs) / (workers // code._n * code._k))
+        self._cost, blocks = workers * self._size / len(xs), math.ceil(len(xs) / self._size)
+        self._blocks = [range(min(code._k, left)) for left in range(blocks, 0, -code._k)]
+        rows = np.minimum(np.arange(len(self._blocks) * code._k * self._size), len(xs) - 1)
+        codewords = xs[rows.reshape(-1, code._k, self._size)]
+        self._queries = [query for each in codewords for query in code._encode(each)]
+        self._answers: list[dict[int, Array]] = [{} for _ in codewords]
+
+    def queries(self, worker: int) -> Queries:
+        return Queries(dict(enumerate(self._queries[worker : worker + 1])), {}, True, self._cost)
+
+    def add(self, worker: int, piece: int, value: Any) -> bool:
+        codeword, query = divmod(worker, self._code._n)
+        self._answers[codeword][query] = value
+        return True
+
+    def _missing(self, codeword: int) -> list[int]:
+        plain, answers = self._code._plain, self._answers[codeword]
+        return [
+            block for block in self._blocks[codeword] if not plain or plain[block] not in answers
+        ]
+
+    def enough(self, finished: int) -> bool:
+        short = [answers for c, answers in enumerate(self._answers) if self._missing(c)]
+        if not all(map(self._code._decodes, short)):
+            return False
+        if self.due == math.inf:
+            usual = _PATIENCE * (time.monotonic() - self._start) + _LEAST_SECONDS
+            self.due = self._start + (usual if self._deadline is None else self._deadline)
+        return self._code._exact or not short
+
+    def result(self) -> tuple[Array, Array]:
+        outputs, decoded = [], []
+        for codeword, answers in enumerate(self._answers):
+            missing = self._missing(codeword)
+            found = dict(
+                zip(missing, self._code._decode(answers, missing) if missing else [], strict=True)
+            )
+            for block in self._blocks[codeword]:
+                outputs.append(
+                    found[block] if block in found else answers[self._code._plain[block]]
+                )
+                decoded.append(block in found)
+        first = self._answers[0][min(self._answers[0])].dtype  # decoding must not change it
+        ys = np.concatenate(
+            outputs, dtype=first if first.kind in "fcO" else float, casting="unsafe"
+        )
+        return ys[: self._count], np.repeat(decoded, self._size)[: self._count]

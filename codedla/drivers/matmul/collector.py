@@ -1,0 +1,70 @@
+"""Collectors for rounds in which each worker gives one answer."""
+
+from typing import Any
+
+import numpy as np
+
+from codedla._checks import Array
+from codedla.codes.readout import Readout, Weights
+from codedla.kernels.rows import combine
+from codedla.pools.pool import Pool
+from codedla.pools.root.rounds import Collector
+
+
+class Everyone(Collector):
+    """Needs all of ``workers``, who are places in ``crew``."""
+
+    def __init__(
+        self, pool: Pool, crew: list[int], workers: list[int], mails: bool = False
+    ) -> None:
+        self._root, self._needed, self.mails = pool._root, {crew[w] for w in workers}, mails
+        self._awaited = set(workers)
+        self.results: dict[int, Any] = {}
+
+    def add(self, worker: int, piece: int, value: Any) -> bool:
+        self._awaited.discard(worker)
+        self.results[worker] = value
+        return True
+
+    def enough(self, finished: int) -> bool:
+        if not self._needed.isdisjoint(self._root.dead):
+            raise self._root.death_error()
+        return not self._awaited
+
+
+class Answers(Collector):
+    """Needs the ``plain`` workers, or any set that decodes within the gain ``limit``."""
+
+    def __init__(self, readout: Readout, limit: float, plain: list[int]) -> None:
+        self._readout, self._limit, self._plain = readout, limit, plain
+        self._lacking = set(plain)
+        self._values: dict[int, Array] = {}
+        self._weights: Weights | None = None
+        self._tried = 0
+
+    def add(self, worker: int, piece: int, value: Any) -> bool:
+        self._values[worker] = value
+        self._lacking.discard(worker)
+        return True
+
+    def enough(self, finished: int) -> bool:
+        if self._plain and not self._lacking:
+            return True
+        if len(self._values) > self._tried:
+            self._tried, self._weights = len(self._values), self._readout.weights(self._values)
+        return self._weights is not None and self._weights.gain <= self._limit
+
+    def decode(self) -> list[Array]:
+        """Return the targets. Those that came as they are cost nothing."""
+        found = [self._values.get(worker) for worker in self._plain]
+        if self._lacking or not self._plain:
+            assert self._weights is not None
+            reads, matrix, _ = self._weights
+            found = found or [None] * len(matrix)
+            missing = [place for place, value in enumerate(found) if value is None]
+            rows = [np.require(self._values[worker], requirements=["C", "A"]) for worker in reads]
+            out = np.empty((len(missing), *rows[0].shape), rows[0].dtype)
+            combine(matrix[missing], out.reshape(len(out), -1), [row.ravel() for row in rows])
+            for place, value in zip(missing, out, strict=True):
+                found[place] = value
+        return found  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Products with a matrix that stays on the workers."""

@@ -1,0 +1,259 @@
+"""`CodedMatrix`: a matrix spread over a pool, as a SciPy linear operator."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.sparse.linalg import LinearOperator
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.codes import schemes
+from codedla.codes.layout import Demand
+from codedla.drivers.matrix.exact_product import ExactProduct
+from codedla.drivers.matrix.float_product import DenseProduct, FloatProduct, SparseProduct
+from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
+from codedla.drivers.matrix.parallel.worker import RowFunction
+from codedla.drivers.matrix.product import Product, Progress
+from codedla.drivers.matrix.recall import recall
+from codedla.drivers.matrix.short_dot_product import ShortDotProduct
+from codedla.drivers.operands.operand import Operand
+from codedla.pools.pool import Pool
+from codedla.pools.wire import payloads
+
+_Product: TypeAlias = Product | ShortDotProduct
+_KINDS: dict[str, Callable[..., _Product]] = {"exact": ExactProduct, "short-dot": ShortDotProduct}
+_NAMES = (*schemes.SCHEMES, "short-dot")
+
+
+class CodedMatrix(LinearOperator):
+    """A matrix whose products do not wait for stragglers.
+
+    Each entry of a product is right to 1e-10 (1e-4 if the result is of single precision) times
+    the 2-norms of its row and of the vector, whoever answered. A block of vectors takes one round.
+
+    Parameters
+    ----------
+    pool : pool
+        From `run`, or a `LocalPool`.
+    A : array_like, sparse matrix, path or callable, shape (m, n)
+        Finite, real or complex. Integers are taken as float64. Under MPI, workers that see a .npy
+        file read it themselves. A function ``A(start, stop)`` returns those rows, on the workers.
+    stragglers : int
+        How many workers may never answer.
+    code : str
+        ``"mds"``, ``"repetition"``, ``"rs"``, ``"polar"``, ``"lt"``, ``"ldpc"``, ``"short-dot"``,
+        ``"exact"`` or ``"uncoded"``. ``"auto"`` is repetition for a sparse A, rs if ``errors`` is
+        given, lt for thousands of workers, and otherwise mds. Only repetition and uncoded keep a
+        matrix sparse.
+    pieces : int, optional
+        How many pieces each worker holds, its own share and its redundant work together. The
+        default suits the length of a round. 1 gives the classic schemes.
+    adjoint : bool
+        Also code the transpose, for ``.T``, ``.H`` and ``rmatvec``. It doubles the memory.
+    errors : int
+        How many workers may send wrong replies, beside the stragglers.
+    slow_nodes : int
+        How many whole hosts may never answer, instead of the stragglers.
+    privacy : int
+        With ``code="exact"``: so many workers together learn nothing about A's entries.
+    shape, dtype
+        Of a matrix that is given as a function. The default dtype is float64.
+    progress : callable, optional
+        Called during set-up with the fraction that is done.
+
+    Examples
+    --------
+    >>> import codedla
+    >>> with codedla.LocalPool(3, emulate=[0, np.inf, 0]) as pool:  # one never answers
+    ...     A = CodedMatrix(pool, [[1, 2], [3, 4]], stragglers=1)
+    ...     (A @ [1, 1]).round(9)
+    array([3., 7.])
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        A: Any,
+        *,
+        stragglers: int = 1,
+        code: str = "auto",
+        pieces: int | None = None,
+        adjoint: bool = False,
+        errors: int = 0,
+        slow_nodes: int = 0,
+        privacy: int = 0,
+        shape: tuple[int, int] | None = None,
+        dtype: DTypeLike | None = None,
+        progress: Callable[[float], object] | None = None,
+    ) -> None:
+        self._pool = Pool._checked(pool)
+        if progress is not None:
+            _checks.function("progress", progress)
+        self._source = source = _source(A, shape, dtype)
+        self._sparse = isinstance(source, Operand) and source.sparse
+        if code == "auto" and (self._sparse or errors):
+            code = "repetition" if self._sparse else "rs"
+        self._code, self._adjoint_too = code, bool(adjoint)
+        self._asked = stragglers, slow_nodes, errors, privacy, schemes.check_pieces(pieces)
+        demand = self._plan(pool._hosts)
+        if demand.privacy and (code != "exact" or pieces not in (None, 1)):
+            raise ValueError("privacy needs code='exact', and one piece on each worker")
+        result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
+        super().__init__(result, source.shape)
+        self._products = self._set_up(demand, progress or (lambda done: None))
+        pool._residents[self] = pool._root.members
+
+    def _plan(self, hosts: list[str]) -> Demand:
+        stragglers, slow_nodes, errors, privacy, pieces = self._asked
+        demand = schemes.check(self._code, hosts, stragglers, slow_nodes, errors, _NAMES)
+        return dataclasses.replace(schemes.with_privacy(demand, privacy), pieces=pieces)
+
+    def _set_up(self, demand: Demand, progress: Progress) -> list[_Product]:
+        kind, source = self._route()
+        sources = [source, source.transposed()] if self._adjoint_too else [source]
+        products = [kind(self._pool, each, self._code, demand) for each in sources]
+
+        def advance(finished: int, done: float) -> None:
+            progress((finished + done) / len(sources))
+
+        try:
+            for index, each in enumerate(sources):
+                products[index].store(each, partial(advance, index))
+        except BaseException:
+            for product in products:
+                product.close()
+            raise
+        return products
+
+    def _route(self) -> tuple[Callable[..., _Product], Any]:
+        """Choose the kind of product, and what it reads the matrix from."""
+        source, route = self._source, self._pool._root.route
+        kind = _KINDS.get(self._code, DenseProduct)
+        if isinstance(source, RowFunction):
+            if kind is DenseProduct and route is not None and min(source.shape):
+                return ParallelProduct, source
+            return kind, Operand(source.opened()(*map(range, source.shape)))
+        file = source.file if kind is DenseProduct and route == "direct" else None
+        if file and all_see(self._pool, file):
+            return ParallelProduct, file
+        copies = self._sparse and self._code in ("repetition", "uncoded")
+        return SparseProduct if copies else kind, source
+
+    def _move(self, plan: Demand) -> None:
+        if isinstance(self._source, Operand):
+            with self._pool._rounds.setting_up():
+                self._source = recall(
+                    self._source, self._products[0].multiply, self._code == "exact"
+                )
+        before, self._products = self._products, self._set_up(plan, lambda done: None)
+        for product in before:
+            product.close()
+
+    def close(self) -> None:
+        """Free the workers' memory. A matrix that is no longer referred to frees it too."""
+        self._pool._residents.pop(self, None)
+        self._source = Operand(np.empty((0, 0)))
+        while self._products:
+            self._products.pop().close()
+
+    def __enter__(self) -> "CodedMatrix":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def estimate(self, x: ArrayLike, deadline: float) -> tuple[Array, float]:
+        """Return the best guess of ``A @ x`` from what arrives within ``deadline`` seconds.
+
+        With ``code="polar"`` every entry is approximated. With other codes, entries that arrived
+        are right and the rest are zero.
+
+        Returns
+        -------
+        y : ndarray, shape (m,) or (m, v)
+        error : float
+            An estimate, not a bound, of ``norm(y - A @ x) / norm(A @ x)``. It is 0 if the product
+            could be decoded in time, and 1 if nothing arrived.
+        """
+        product, given = self._product(0), self._checked(x)
+        if not isinstance(product, FloatProduct):
+            raise ValueError(f"code={self._code!r} gives no estimates")
+        deadline = _checks.amount("deadline", deadline, zero=True)
+        y, error = product.estimate(given if given.ndim == 2 else given[:, None], deadline)
+        return (y if given.ndim == 2 else y[:, 0]), error
+
+    def dot(self, x: Any) -> Any:
+        if isinstance(x, LinearOperator) or np.isscalar(x):
+            return super().dot(x)
+        x = self._checked(x)
+        return self._matmat(x) if x.ndim == 2 else self._matmat(x[:, None])[:, 0]
+
+    def _checked(self, x: Any) -> Array:
+        x = _dense(x)
+        if x.ndim not in (1, 2) or len(x) != self.shape[1]:
+            raise ValueError(
+                f"cannot multiply a matrix of shape {self.shape} by an array of shape {x.shape}: "
+                f"it must be ({self.shape[1]},) or ({self.shape[1]}, v)"
+            )
+        return x
+
+    def _product(self, index: int) -> _Product:
+        if not self._products:
+            raise ValueError("the matrix is closed")
+        if index == len(self._products):
+            raise NotImplementedError(
+                "this CodedMatrix has no transpose or adjoint; create it with adjoint=True"
+            )
+        return self._products[index]
+
+    def _matvec(self, x: Array) -> Array:
+        return self._matmat(x.reshape(self.shape[1], 1))
+
+    def _matmat(self, X: Any) -> Array:
+        return self._product(0).multiply(_block(X))
+
+    def _rmatvec(self, x: Array) -> Array:
+        return self._rmatmat(x.reshape(self.shape[0], 1))
+
+    def _rmatmat(self, X: Any) -> Array:
+        if self.dtype.kind == "c":
+            return self._product(1).multiply(_block(X).conj()).conj()
+        return self._product(1).multiply(_block(X))
+
+    def _adjoint(self) -> LinearOperator:
+        self._product(1)
+        return super()._adjoint()
+
+    def _transpose(self) -> LinearOperator:
+        self._product(1)
+        return super()._transpose()
+
+
+def _source(A: Any, shape: Any, dtype: DTypeLike | None) -> Operand | RowFunction:
+    if not callable(A) or isinstance(A, LinearOperator):
+        if shape is not None or dtype is not None:
+            raise ValueError("shape and dtype are only for a matrix that is given as a function")
+        return Operand.of(A)
+    if np.shape(shape) != (2,):
+        raise ValueError(f"a matrix that is given as a function needs shape=(m, n), not {shape!r}")
+    rows, columns = (_checks.integer("a length in shape", length, 0) for length in shape)
+    _checks.floating("A", checked := np.dtype(dtype))
+    return RowFunction(payloads.snapshot(A), (rows, columns), checked)
+
+
+def _block(X: Any) -> Array:
+    X = _dense(X)
+    if X.ndim != 2:  # newer SciPy passes on batches of them
+        raise ValueError(f"a block of vectors must have 2 dimensions, not shape {X.shape}")
+    return X
+
+
+def _dense(x: Any) -> Array:
+    if type(x) is np.ndarray:
+        return x
+    return x.toarray() if scipy.sparse.issparse(x) else _checks.array("the vector", x)

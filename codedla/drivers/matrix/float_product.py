@@ -1,0 +1,241 @@
+"""Products in floating point, on dense pieces or on sparse copies."""
+
+import dataclasses
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.codes import accuracy
+from codedla.codes.layout import Demand
+from codedla.drivers.matrix import encoding
+from codedla.drivers.matrix.collector import Replies
+from codedla.drivers.matrix.product import Batch, Product
+from codedla.drivers.matrix.worker import DenseBlock, SparsePiece, copy, roundings
+from codedla.drivers.operands import row_norms, scaling
+from codedla.drivers.operands.operand import Operand
+from codedla.kernels.rows import Rows
+from codedla.pools.pool import Pool
+
+# Past this length, a plain sum in single precision could break the promise by itself.
+_LONGEST_SINGLE_SPARSE_ROW = 1024
+# A reply is wrong only if it is this many times further off than rounding is expected to be.
+_FAULT_MARGIN = 4
+# A fault just under that, hidden among several checks, may be this much larger again.
+_HIDDEN_FAULT = 4
+# Vectors are scaled too, unless their exponents lie within these.
+_MODERATE = {"f": 20, "F": 20, "d": 256, "D": 256}
+
+
+def _double(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.promote_types(dtype, np.float64)
+
+
+class FloatProduct(Product):
+    """Holds the accuracy promise: scales rows and vectors, and limits a decode's gain.
+
+    Parity is kept in double precision whatever the matrix, so that a vector's precision alone
+    decides a product's.
+    """
+
+    _edges: list[int]  # the row at which each data piece starts, and where the last ends
+
+    def __init__(self, pool: Pool, A: Any, code: str, demand: Demand, nbytes: float) -> None:
+        self._dtype, self._roundings = _checks.floating("A", A.dtype), roundings(A.shape[1])
+        margin = _FAULT_MARGIN * _HIDDEN_FAULT if demand.errors else 1
+        limit = accuracy.gain_limit(np.float64, self._roundings)
+        super().__init__(pool, A, code, dataclasses.replace(demand, gain=limit / margin), nbytes)
+        self._always_double = bool(demand.errors or (self._layout.code._copy_of < 0).all())
+        self._needed_double = False  # in the last round, and so probably in the next
+        self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
+        self._measure(A)
+
+    def _measure(self, A: Operand) -> None:
+        self._take_norms(row_norms.log_norms(A))
+
+    def _take_norms(self, logs: Array) -> None:
+        self._exponents, self._nonzero = row_norms.exponents(logs)
+        copies = self._layout.code._copy_of >= 0
+        self._scales: scaling.RowScales | None = None  # from the coded rows to the matrix's
+        self._inverse: scaling.RowScales | None = None
+        if not copies.all() or self._demand.errors:
+            signs = self._nonzero.astype(np.int8)
+            if not copies.any():  # for the estimate, whose cross terms then cancel
+                signs *= np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(signs))
+            self._scales = scaling.RowScales.of(self._exponents, signs)
+            self._inverse = scaling.RowScales.of(-self._exponents, signs)
+        # Plain pieces stay as they are, and only their replies are scaled, when a decode needs
+        # them. But a reply from a row near the ends of the range might overflow or lose digits.
+        extreme = np.abs(self._exponents).max(initial=0) >= np.finfo(self._dtype).maxexp // 2
+        self._copies_scaled = self._scales is not None and bool(extreme)
+
+    def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
+        """Return an empty product, and flat views of its data pieces, padding included."""
+        edges = self._edges
+        z = np.empty(edges[-1] * vectors, dtype)
+        pieces = [z[start * vectors : stop * vectors] for start, stop in itertools.pairwise(edges)]
+        return z.reshape(-1, vectors)[: self.rows], pieces
+
+    def multiply(self, x: Array) -> Array:
+        return self.estimate(x, math.inf)[0]
+
+    def estimate(self, x: Array, deadline: float) -> tuple[Array, float]:
+        _checks.floating("the vector", x.dtype)
+        result = np.promote_types(self._dtype, x.dtype)
+        if not (self.rows and x.size):
+            return np.zeros((self.rows, x.shape[1]), result), 0.0
+        double = self._always_double or self._needed_double
+        request, more = self._request(x, _double(result) if double else result)
+        limit, single_limit = self._limits
+        first, fallback = (single_limit, limit) if request.dtype.char in "fF" else (limit, 0.0)
+        due = time.monotonic() + deadline
+        replies = self._round(request, Replies(self._decoder, first, fallback, due))
+        if replies.too_noisy:
+            request = request.astype(_double(request.dtype))
+            replies = self._round(request, Replies(self._decoder, limit, due=due), again=True)
+        self._needed_double = replies.gain > single_limit
+
+        # A real matrix takes a complex vector as two real ones.
+        dtype = result if self._dtype.kind == "c" else np.dtype(result.char.lower())
+        plain = None if self._copies_scaled or self._demand.errors else replies.plain_pieces()
+        if plain is not None and more is None:
+            return np.concatenate(plain, dtype=dtype)[: self.rows].view(result), 0.0
+        z, lost = self._assemble(replies, request)
+        error = 0.0 if replies.complete else self._relative_error(z, lost, more)
+        y = z if z.dtype == dtype else np.empty(z.shape, dtype)
+        if self._scales is None:
+            y[...] = z
+        else:
+            self._scales.apply(z, y, more)
+        return y.view(result), error
+
+    def _request(self, x: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
+        """Return a copy of x to send, and the exponents taken out of its columns, if any."""
+        request = np.array(x, dtype, order="C")
+        if self._dtype.kind != "c":
+            request = request.view(dtype.char.lower())
+        if request.shape[1] == 1 and not self._demand.errors:  # the commonest case, made quick
+            bound = 2.0 ** (2 * _MODERATE[dtype.char])
+            if 1 / bound < float(np.vdot(request, request).real) < bound:
+                return request, None
+        largest = scaling.largest_part(request, axis=0)
+        if not np.isfinite(largest).all():
+            raise ValueError("the vector holds NaN or infinity, which a coded product cannot carry")
+        exponents = np.frexp(largest)[1]
+        moderate = np.abs(exponents).max() < _MODERATE[dtype.char]
+        if self._scales is None or (moderate and not self._demand.errors):
+            return request, None
+        scaling.rescale(request, -exponents, request)
+        rest = np.frexp(np.linalg.norm(request, axis=0))[1]
+        scaling.rescale(request, -rest, request)
+        return request, exponents + rest
+
+    def _assemble(self, replies: Replies, request: Array) -> tuple[Array, Array]:
+        """Return the scaled product, and the share of each data piece that is missing from it."""
+        code = self._layout.code
+        z, out = self._room(request.shape[1], _double(request.dtype))
+        lost, wrong = np.zeros((self._layout.codewords, code.k)), set()
+        noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
+        with np.errstate(all="ignore"):  # a wrong reply may hold anything
+            for codeword, arrived in enumerate(replies.blocks):
+                data = out[codeword * code.k : (codeword + 1) * code.k]
+                first = codeword * code.n
+                blocks = {i: self._block(first + i, value) for i, value in arrived.items()}
+                if codeword in replies.plans:
+                    wrong |= self._decode(code, replies, codeword, data, blocks, noise)
+                else:  # unchecked pieces may be wrong
+                    lost[codeword] = code._estimate(data, {} if self._demand.errors else blocks)
+        self._blame(wrong)
+        return z, lost.ravel()
+
+    def _block(self, piece: int, reply: Array) -> Array:
+        """Return a reply as a block of the code: flat, scaled, and in double precision."""
+        original = self._layout.copy_of(piece)
+        if original is None or self._inverse is None or self._copies_scaled:
+            return reply.astype(_double(reply.dtype), copy=False).ravel()
+        start = self._edges[original]
+        rows = max(0, min(len(reply), self.rows - start))
+        block = np.zeros(reply.shape, _double(reply.dtype))
+        self._inverse.loader(slice(start, start + rows))(reply[:rows], block[:rows])
+        return block.ravel()
+
+    def _relative_error(self, z: Array, lost: Array, more: Array | None) -> float:
+        """Estimate it by taking the missing rows to be like the rest, for their norms."""
+        missing, pieces = self._room(1, np.dtype(np.float64))
+        for piece, share in zip(pieces, lost, strict=True):
+            piece[...] = share
+        missing = missing[self._nonzero, 0]
+        if not missing.any():
+            return 0.0
+        exponents = self._exponents[self._nonzero].astype(np.int32)
+        sizes = np.abs(z[self._nonzero]).astype(np.float64)
+        if self._scales is None:
+            scaling.rescale(sizes, -exponents[:, None], sizes)
+        if more is not None:
+            scaling.rescale(sizes, more - more.max(), sizes)
+        if not sizes.any():
+            return 1.0
+        energy = ((sizes / sizes.max()) ** 2).sum(axis=1)
+        weights = np.ldexp(1.0, 2 * (exponents - exponents.max()))
+        absent = energy.sum() / (1 - missing).sum() * (weights @ missing)
+        return math.sqrt(absent / (absent + weights @ energy))
+
+
+class DenseProduct(FloatProduct):
+    def __init__(self, pool: Pool, A: Any, code: str, demand: Demand) -> None:
+        super().__init__(pool, A, code, demand, math.prod(A.shape) * A.dtype.itemsize)
+        self._height = encoding.piece_rows(self.rows, self._layout)
+        self._edges = list(range(0, self._height * self._layout.data_pieces + 1, self._height))
+
+    def piece_bytes(self) -> float:
+        return self._height * self.columns * self._dtype.itemsize
+
+    def _batches(self, A: Operand) -> Iterator[Batch]:
+        layer = encoding.Layer(self._layout.code, lambda rows: copy)
+        if (inverse := self._inverse) is not None:
+            layer = encoding.Layer(layer.code, inverse.loader, inverse.factors, self._copies_scaled)
+        work = _double(self._dtype)
+        storage = encoding.Storage(DenseBlock, work, self._dtype, work)
+        return encoding.Encoder(A, self._layout, [layer], storage).batches(self._shares)
+
+
+class SparseProduct(FloatProduct):
+    """For codes of plain copies. A data piece is a run of rows; all take about the same work."""
+
+    def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand) -> None:
+        self._nbytes = A.values.nnz * (A.dtype.itemsize + 4) + 4 * A.shape[0]
+        super().__init__(pool, A, code, demand, self._nbytes)
+        starts = A.values.indptr
+        self._always_double |= bool(np.diff(starts).max(initial=0) > _LONGEST_SINGLE_SPARSE_ROW)
+        work = starts + np.arange(len(starts))
+        marks = np.linspace(0, work[-1], self._layout.data_pieces + 1)
+        self._edges = np.searchsorted(work, marks).tolist()
+
+    def piece_bytes(self) -> float:
+        return self._nbytes / self._layout.data_pieces
+
+    def _batches(self, A: Operand) -> Iterator[Batch]:
+        def piece(number: int) -> Any:
+            span = slice(*self._edges[number // self._layout.code.n :][:2])
+            rows = A.values[span].astype(self._dtype, copy=self._copies_scaled)
+            if self._copies_scaled:
+                exponents = np.repeat(self._exponents[span], np.diff(rows.indptr))
+                scaling.rescale(rows.data, -exponents, rows.data)
+            return rows
+
+        most = max(map(len, self._layout.held))
+        for place in range(most):
+            yield Batch(
+                {
+                    worker: SparsePiece(
+                        share, piece(share.pieces[place]) if place < len(share.pieces) else None
+                    )
+                    for worker, share in enumerate(self._shares)
+                },
+                (place + 1) / most,
+            )

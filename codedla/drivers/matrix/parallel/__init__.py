@@ -1,0 +1,1 @@
+"""A set-up in which the workers read and encode the matrix."""

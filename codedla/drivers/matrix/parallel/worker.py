@@ -1,0 +1,206 @@
+"""A worker's side of a parallel set-up: it reads slabs of the matrix, and deals out their pieces.
+
+As in `encoding`, a slab is the same few rows of every data piece. All slabs are read first, since
+a row cannot be scaled until its norm is known. Each is freed as it is dealt out, so a worker's
+memory peaks at about what it keeps.
+"""
+
+import mmap
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.codes.layout import Layout
+from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Tile, copy
+from codedla.drivers.operands.operand import Operand
+from codedla.drivers.operands.row_norms import log_norms
+from codedla.drivers.operands.scaling import RowScales
+from codedla.io.matrices.raw import RawFile
+from codedla.pools.wire.messages import Collect, Post, Step, Work
+
+# Norms travel as int16, in sixteenths of a power of two.
+_UNITS, _ZERO, _NOT_FINITE = 16, -(2**15), 2**15 - 1
+
+
+class RowFunction(NamedTuple):
+    """A matrix that a user's ``rows(start, stop)`` gives; or with ``by_column``, its transpose."""
+
+    pickled: Array
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    by_column: bool = False
+
+    def transposed(self) -> "RowFunction":
+        return self._replace(shape=self.shape[::-1], by_column=not self.by_column)
+
+    def opened(self) -> Callable[[range, range], Array]:
+        function, length = pickle.loads(self.pickled.data), self.shape[not self.by_column]
+
+        def read(rows: range, columns: range) -> Array:
+            if self.by_column:
+                rows, columns = columns, rows
+            found = function(rows.start, rows.stop)
+            found = found.toarray() if _checks.sparse(found) else _checks.array("its rows", found)
+            if found.shape != (len(rows), length):
+                raise ValueError(
+                    f"A({rows.start}, {rows.stop}) has shape {found.shape}, not {len(rows), length}"
+                )
+            if not np.can_cast(found.dtype, self.dtype, "same_kind"):
+                raise TypeError(
+                    f"A returns {found.dtype}, so give that as dtype=, not {self.dtype}"
+                )
+            found = found[:, columns.start : columns.stop].astype(self.dtype, copy=False)
+            return found.T if self.by_column else found
+
+        return read
+
+
+Reader: TypeAlias = RawFile | RowFunction
+
+
+class Slab(NamedTuple):
+    rows: range  # within each data piece
+    columns: range
+
+
+class Look(NamedTuple):
+    """A block for one round, which says whether the worker sees a file."""
+
+    file: RawFile
+
+    def own(self, request: object) -> Work:
+        yield Step(0, self.file.is_here(), 0.0, True)
+
+
+class Read(NamedTuple):
+    slabs: slice
+    last: bool
+
+
+class Deal(NamedTuple):
+    slab: int
+    letters: int  # how many other workers deal one out in this round
+
+
+class Dealer:
+    """Stands in for a worker's block until that is filled. As an update, it is its own block."""
+
+    def __init__(
+        self,
+        worker: int,
+        addresses: dict[int, int],
+        reader: Reader,
+        layout: Array,
+        room: NewBlock,
+        slabs: list[Slab],
+    ) -> None:
+        self._worker, self._addresses, self._reader = worker, addresses, reader
+        self._pickled, self._room, self._slabs = layout, room, slabs
+        self._dtype = _checks.floating("A", reader.dtype)
+        self._values: dict[int, Array] = {}
+
+    def __call__(self, before: None) -> "Dealer":
+        self._layout: Layout = pickle.loads(self._pickled.data)
+        self._block, reader = self._room(None), self._reader
+        self._read = reader.read if isinstance(reader, RawFile) else reader.opened()
+        self._rows = rows_of(self._slabs)
+        self._logs = np.full((self._layout.data_pieces, len(self._rows)), -np.inf)
+        return self
+
+    def take_scales(self, exponents: Array, signs: Array, copies_too: bool) -> "Dealer":
+        self._exponents, self._signs, self._copies_too = exponents, signs, copies_too
+        return self
+
+    def finish(self) -> DenseBlock:
+        return self._block
+
+    def own(self, request: Read | Deal) -> Work:
+        result = None
+        if isinstance(request, Deal):
+            letters: list[Tile] = []
+            if request.slab in self._values:
+                for worker, tile in self._tiles(request.slab):
+                    if worker == self._worker:
+                        letters.append(tile)
+                    else:
+                        yield Post(self._addresses[worker], tile)
+            yield Collect(request.letters, letters)
+            for tile in letters:
+                tile(self._block)
+        else:
+            for number in range(len(self._slabs))[request.slabs]:
+                yield from self._load(number)
+            result = _packed(self._logs) if request.last else None
+        yield Step(0, result, 0.0, True)
+
+    def extra(self, request: Any, wanted: list[int]) -> Work:
+        return iter(())
+
+    def _within(self, slab: Slab) -> slice:
+        start = int(np.searchsorted(self._rows, slab.rows.start))
+        return slice(start, start + len(slab.rows))
+
+    def _load(self, number: int) -> Iterator[None]:
+        slab, height, total = self._slabs[number], self._room.shape[0], self._reader.shape[0]
+        shape = self._layout.data_pieces, len(slab.rows), len(slab.columns)
+        # A mapping of its own starts as zeros, and goes back to the system when it is freed.
+        size = int(np.prod(shape)) * self._dtype.itemsize
+        values = np.ndarray(shape, self._dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+        if len(slab.rows) == height:
+            values.reshape(-1, shape[2])[:total] = self._read(range(total), slab.columns)
+        else:
+            for piece, start in zip(values, range(slab.rows.start, total, height), strict=False):
+                rows = range(start, min(start + len(slab.rows), total))
+                piece[: len(rows)] = self._read(rows, slab.columns)
+                yield None
+        logs = log_norms(Operand(values.reshape(-1, shape[2]))).reshape(shape[:2])
+        self._logs[:, self._within(slab)] = joined(self._logs[:, self._within(slab)], logs)
+        self._values[number] = values
+
+    def _tiles(self, number: int) -> Iterator[tuple[int, Tile]]:
+        slab, values, layout = self._slabs[number], self._values.pop(number), self._layout
+        code, span, width = layout.code, self._within(slab), len(slab.columns)
+        scaled = np.empty(values.shape, np.promote_types(self._dtype, float))
+        parity: dict[int, Array] = {}
+        RowScales.of(-self._exponents[:, span].ravel(), self._signs[:, span].ravel()).apply(
+            values.reshape(-1, width), scaled.reshape(-1, width)
+        )
+        if indices := np.flatnonzero(code._copy_of < 0).tolist():
+            for codeword, data in enumerate(scaled.reshape(layout.codewords, code.k, -1)):
+                out = np.empty((len(indices), *values.shape[1:]), scaled.dtype)
+                code._parity(out.reshape(len(out), -1), data)
+                parity.update(zip((codeword * code.n + i for i in indices), out, strict=True))
+        plain = scaled.astype(self._dtype, copy=False) if self._copies_too else values
+        where = tuple(slice(each.start, each.stop) for each in slab)
+        for worker in self._addresses:
+            pieces = (
+                parity[piece] if (d := layout.copy_of(piece)) is None else plain[d]
+                for piece in layout.held[worker]
+            )
+            yield worker, Tile((where[0], where[1]), {i: (p, copy) for i, p in enumerate(pieces)})
+
+
+def rows_of(slabs: list[Slab]) -> Array:
+    """Return the rows of a data piece that the slabs touch, in order."""
+    runs = sorted({(slab.rows.start, slab.rows.stop) for slab in slabs})
+    return np.concatenate([np.arange(*run) for run in [(0, 0), *runs]])
+
+
+def joined(logs: Array, more: Array) -> Array:
+    """Return log2 of the norms of rows, from those of two parts of them."""
+    with np.errstate(invalid="ignore"):
+        return np.logaddexp2(2 * logs, 2 * more) / 2
+
+
+def _packed(logs: Array) -> Array:
+    return np.nan_to_num(np.floor(logs * _UNITS), nan=_NOT_FINITE, neginf=_ZERO).astype(np.int16)
+
+
+def unpacked(packed: Array) -> Array:
+    logs = packed / np.float32(_UNITS)
+    logs[packed == _ZERO], logs[packed == _NOT_FINITE] = -np.inf, np.nan
+    return logs

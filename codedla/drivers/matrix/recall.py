@@ -1,0 +1,42 @@
+"""A coded matrix's source, for setting it up again. The caller may have changed it since."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse
+
+from codedla._checks import Array
+from codedla.drivers.operands.operand import Operand
+from codedla.drivers.operands.row_norms import log_norms
+
+_ENTRIES = 2**22
+_AGREEMENT = 1e-12
+
+
+def recall(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> Operand:
+    """Return the source if the workers still agree with it, and otherwise the matrix they hold."""
+    rows, columns = source.shape
+    if not rows * columns:
+        return source
+    if source.file.is_here() if source.file else _agrees(source, multiply, exact):
+        return source
+    width, parts = max(1, _ENTRIES // max(rows, columns)), []
+    for left in range(0, columns, width):
+        identity = np.eye(columns, min(width, columns - left), -left, np.int64 if exact else float)
+        part = multiply(identity).astype(np.int64 if exact else source.dtype)
+        parts.append(scipy.sparse.csr_array(part) if source.sparse else part)
+    return Operand.of(scipy.sparse.hstack(parts) if source.sparse else np.hstack(parts))
+
+
+def _agrees(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> bool:
+    random, (rows, columns) = np.random.default_rng(0), source.shape
+    x = random.integers(1, 2**10, (columns, 2)) if exact else random.uniform(1, 2, (columns, 1))
+    step = rows if source.sparse else max(1, _ENTRIES // columns)
+    with np.errstate(all="ignore"):
+        here = np.concatenate([source.values[top : top + step] @ x for top in range(0, rows, step)])
+        try:
+            there = multiply(x)
+        except ValueError:  # an exact product would overflow
+            return False
+        bound = 0 if exact else _AGREEMENT * np.linalg.norm(x) * np.exp2(log_norms(source))[:, None]
+        return bool((np.abs(here - there) <= bound).all())

@@ -1,0 +1,192 @@
+"""What a worker keeps of a matrix, and how it multiplies by it. It needs no SciPy."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from codedla._checks import Array
+from codedla.pools.wire.messages import Step
+
+# Redundant work is usually cut short, and the next round waits for the step in hand.
+_OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25
+_STEPS_A_PIECE = 4
+_LEAST_GEMM_ROWS = 256  # fewer spend their time packing the vectors
+_STEP_ENTRIES = 2**18  # of a sparse piece
+_LONGEST_SUM = 512
+_SMALL_PRODUCT = 2**21  # OpenBLAS does those under about half of this in one running sum
+_EXACT_COLUMNS = 1024  # sums of so many 22-bit by 21-bit products are exact in float64
+
+Load: TypeAlias = Callable[[Array, Array], None]  # writes entries of the matrix as they are kept
+
+
+class Share(NamedTuple):
+    """One worker's part of a layout."""
+
+    pieces: list[int]
+    own: int
+    cost: float
+
+
+class MatrixBlock:
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self._place = {piece: place for place, piece in enumerate(share.pieces)}
+
+    def own(self, request: Any) -> Iterator[Step | None]:
+        return self._steps(request, self._share.pieces[: self._share.own], _OWN_STEP_BYTES)
+
+    def extra(self, request: Any, wanted: list[int]) -> Iterator[Step | None]:
+        return self._steps(request, wanted, _EXTRA_STEP_BYTES)
+
+    def _steps(self, request: Any, pieces: list[int], least_bytes: int) -> Iterator[Step | None]:
+        for piece in pieces:
+            results: list[Array] = []
+            for part in self._parts(self._place[piece], request, least_bytes):
+                if results:
+                    yield None
+                results.append(self._multiply(part, request))
+            value = results[0] if len(results) == 1 else np.concatenate(results)
+            yield Step(piece, value, self._share.cost, piece == pieces[-1])
+
+    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
+        """Cut a piece's rows into steps."""
+        raise NotImplementedError
+
+    def _multiply(self, part: Any, request: Any) -> Array:
+        return part @ request
+
+
+class DenseBlock(MatrixBlock):
+    """Pieces of one shape."""
+
+    def __init__(self, share: Share, shape: tuple[int, int], dtypes: list[np.dtype[Any]]) -> None:
+        super().__init__(share)
+        runs = [np.empty((len(list(run)), *shape), d) for d, run in itertools.groupby(dtypes)]
+        self.pieces = [piece for run in runs for piece in run]  # untouched, they take no memory
+
+    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
+        piece = self.pieces[place]
+        if piece.nbytes <= least_bytes:
+            return [piece]
+        row_bytes = piece[0].nbytes
+        rows = max(-(-len(piece) // _STEPS_A_PIECE), least_bytes // row_bytes)
+        if self._vectors(request) > 1:
+            rows = max(rows, _LEAST_GEMM_ROWS)
+        rows = max(1, min(rows, _MOST_STEP_BYTES // row_bytes))
+        return [piece[start : start + rows] for start in range(0, len(piece), rows)]
+
+    def _vectors(self, request: Any) -> int:
+        return request.shape[1]
+
+    def _multiply(self, part: Any, request: Any) -> Array:
+        return dense_product(part, request)
+
+
+class ResidueBlock(DenseBlock):
+    """A row holds its residues for one prime after another. A request lists (prime, vectors)."""
+
+    def _vectors(self, request: Any) -> int:
+        return request[0][1].shape[1]
+
+    def _multiply(self, part: Any, request: Any) -> Array:
+        columns = len(request[0][1])
+        result = np.zeros((len(part), len(request), self._vectors(request)), np.int64)
+        for index, (prime, x) in enumerate(request):
+            residues, total = part[:, index * columns : (index + 1) * columns], result[:, index]
+            for start in range(0, columns, _EXACT_COLUMNS):
+                span = slice(start, start + _EXACT_COLUMNS)
+                total += (residues[:, span].astype(np.float64) @ x[span]).astype(np.int64)
+                total %= prime
+        return result
+
+
+class SparseBlock(MatrixBlock):
+    def __init__(self, share: Share) -> None:
+        super().__init__(share)
+        self.pieces: list[list[Any]] = []
+
+    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
+        return self.pieces[place]
+
+
+def dense_product(A: Array, X: Array) -> Array:
+    """Keep sums short where BLAS may not. On equal terms, their roundings all add up."""
+    columns, dtype = len(X), np.promote_types(A.dtype, X.dtype)
+    small = X.shape[1] > 1 and A.size * X.shape[1] <= _SMALL_PRODUCT
+    if columns <= _LONGEST_SUM or not (small or dtype.char in "fF"):
+        return A @ X
+    total = np.zeros((len(A), X.shape[1]), np.promote_types(dtype, np.float64))
+    for start in range(0, columns, _LONGEST_SUM):
+        total += A[:, start : start + _LONGEST_SUM] @ X[start : start + _LONGEST_SUM]
+    return total.astype(dtype, copy=False)
+
+
+def roundings(columns: int) -> float:
+    """Return by how many a product is off, against the norms of a scaled row and of the vector.
+
+    The 2 is for the scaled row's norm, which may be a half.
+    """
+    return 2 * (8 + min(columns, _LONGEST_SUM) / 4 + columns / 2**15)
+
+
+def copy(entries: Array, out: Array) -> None:
+    out[...] = entries
+
+
+def reduce(prime: int, entries: Array, out: Array) -> None:
+    out[...] = widened(entries) % prime
+
+
+def widened(integers: Array) -> Array:
+    return integers.astype(np.uint64 if integers.dtype.kind == "u" else np.int64, copy=False)
+
+
+@dataclass
+class NewBlock:
+    """The update that makes room for a worker's dense pieces."""
+
+    kind: type[DenseBlock]
+    share: Share
+    shape: tuple[int, int]
+    dtypes: list[np.dtype[Any]]
+
+    def __call__(self, block: None) -> DenseBlock:
+        return self.kind(self.share, self.shape, self.dtypes)
+
+
+@dataclass
+class Tile:
+    """An update that writes the same rows and columns of some pieces, by their place."""
+
+    where: tuple[slice, slice]
+    parts: dict[int, tuple[Array, Load]]  # rows that a part lacks are zero
+
+    def __call__(self, block: DenseBlock) -> DenseBlock:
+        for place, (entries, load) in self.parts.items():
+            tile = block.pieces[place][self.where]
+            if entries.shape == block.pieces[place].shape and entries.dtype == tile.dtype:
+                block.pieces[place] = tile = np.require(entries, requirements=["W"])  # no copy
+            if tile is not entries or load is not copy:
+                load(entries, tile[: len(entries)])
+            tile[len(entries) :] = 0
+        return block
+
+
+@dataclass
+class SparsePiece:
+    """An update that adds a worker's next piece, a CSR array; or none, if it holds none."""
+
+    share: Share
+    piece: Any
+
+    def __call__(self, block: SparseBlock | None) -> SparseBlock:
+        block = block or SparseBlock(self.share)
+        if self.piece is not None:
+            steps = min(self.piece.nnz // _STEP_ENTRIES, self.piece.shape[0])
+            edges = np.linspace(0, self.piece.shape[0], max(1, steps) + 1).astype(int)
+            parts = [self.piece[a:b] for a, b in itertools.pairwise(edges)]
+            block.pieces.append(parts if steps > 1 else [self.piece])
+        return block

@@ -1,0 +1,1 @@
+"""Users' matrices, measured and scaled for coding."""

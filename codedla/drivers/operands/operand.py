@@ -1,0 +1,99 @@
+"""Users' matrices, checked, and read a tile at a time so that none is copied whole."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.io.matrices.raw import RawFile
+
+_TILE_ENTRIES = 2**20
+
+
+class Operand:
+    """A 2-D array or a canonical CSR array, which is never written to."""
+
+    def __init__(
+        self, values: Any, mapping: mmap.mmap | None = None, file: RawFile | None = None
+    ) -> None:
+        self.values, self._mapping, self.file = values, mapping, file
+        self.shape: tuple[int, int] = (int(values.shape[0]), int(values.shape[1]))
+        self.sparse = _checks.sparse(values)
+        self.in_memory = mapping is None and not self.sparse
+        self.dtype = _checks.floating("A", values.dtype)
+
+    @staticmethod
+    def read(name: str, A: Any) -> Any:
+        """Return an array or a sparse matrix, from one of those or from a path."""
+        if isinstance(A, str | os.PathLike):
+            from codedla.io.inputs import read_matrix  # workers have no use for the file formats
+
+            return read_matrix(A)
+        return A if _checks.sparse(A) or isinstance(A, np.memmap) else _checks.array(name, A)
+
+    @classmethod
+    def of(cls, A: Any, name: str = "A") -> "Operand":
+        A = cls.read(name, A)
+        shared = isinstance(A, np.memmap) and A.mode == "r" and isinstance(A.base, mmap.mmap)
+        _checks.floating(name, A.dtype)
+        if A.ndim != 2:
+            raise ValueError(f"{name} must have 2 dimensions, but has shape {A.shape}")
+        if shared:
+            return cls(np.asarray(A), A.base, RawFile.of(A))
+        return cls(_canonical(A) if _checks.sparse(A) else np.asarray(A))
+
+    def transposed(self) -> "Operand":
+        return Operand(self.values.T.tocsr() if self.sparse else self.values.T, self._mapping)
+
+    def tile(self, rows: slice, columns: slice) -> Array:
+        """Return these entries as a dense array, which may be a view."""
+        tile = self.values[rows, columns]
+        if self._mapping is not None:  # or a file's pages would add up in the root's memory
+            tile = np.array(tile)
+            self._mapping.madvise(mmap.MADV_DONTNEED)
+        return tile.toarray() if self.sparse else tile
+
+    def reduce_rows(self, measure: Any, combine: np.ufunc) -> Array:
+        """Return ``combine`` over each row of ``measure(entries)``, in float64.
+
+        ``measure`` maps a 2-D tile to one number for each of its rows.
+        """
+        result = np.zeros(self.shape[0])
+        if self.sparse:
+            filled = np.flatnonzero(np.diff(self.values.indptr))
+            each = measure(self.values.data[:, None]).astype(np.float64, copy=False)
+            result[filled] = (
+                combine.reduceat(each, self.values.indptr[filled]) if len(filled) else 0
+            )
+            return result
+        for rows, columns in self._tiles():
+            combine(result[rows], measure(self.tile(rows, columns)), out=result[rows])
+        return result
+
+    def _tiles(self) -> Iterator[tuple[slice, slice]]:
+        """Cover the matrix in the order of its memory."""
+        by_column = abs(self.values.strides[0]) < abs(self.values.strides[1])
+        lines, length = self.shape[:: -1 if by_column else 1]
+        width = max(1, min(length, _TILE_ENTRIES))
+        height = _TILE_ENTRIES // width
+        for top in range(0, lines, height):
+            for left in range(0, length, width):
+                major, minor = slice(top, top + height), slice(left, left + width)
+                yield (minor, major) if by_column else (major, minor)
+
+
+def _canonical(A: Any) -> Any:
+    import scipy.sparse
+
+    if A.format == "coo" and A.dtype.kind in "biu":  # duplicates must not overflow as they add up
+        wide = np.uint64 if A.dtype.kind == "u" else np.int64
+        A = scipy.sparse.coo_array((A.data.astype(wide), (A.row, A.col)), A.shape)
+    A = scipy.sparse.csr_array(A)
+    if not A.has_canonical_format:
+        A = A.copy()
+        A.sum_duplicates()
+    return A

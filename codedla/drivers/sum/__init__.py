@@ -1,0 +1,1 @@
+"""Sums of a function over parts of the data."""

@@ -1,0 +1,194 @@
+"""`CodedSum`: a function summed over parts of the data, without waiting for stragglers."""
+
+import dataclasses
+import math
+import pickle
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from codedla import _checks
+from codedla.codes import schemes
+from codedla.codes.gradient import schemes as gradient_schemes
+from codedla.codes.gradient.code import GradientCode
+from codedla.codes.gradient.tree import Tree
+from codedla.codes.layout import Demand
+from codedla.drivers.resident import Resident
+from codedla.drivers.sum import summands
+from codedla.drivers.sum.collector import Parts, Pieces, TreePieces
+from codedla.drivers.sum.tree_worker import TreeBlock
+from codedla.drivers.sum.worker import SumBlock, request_for
+from codedla.pools.pool import Pool
+from codedla.pools.root.rounds import Each
+from codedla.pools.wire import payloads
+from codedla.pools.wire.messages import Update
+
+_TURNS = 8  # in which a worker gets its own share
+
+
+class _Plan(NamedTuple):
+    demand: Demand
+    code: GradientCode  # among those that the root hears
+    tree: Tree | None
+    held: list[list[int]]  # each worker's parts
+
+
+class CodedSum(Resident):
+    """``f(x)`` is the sum of ``func(x, part)`` over all parts, whoever answers.
+
+    Parameters
+    ----------
+    pool : pool
+        From `run`, or a `LocalPool`.
+    func : callable
+        ``func(x, part)`` returns a number, an array or a tuple of those, of the same shapes for
+        every part. It must change neither argument, and give the same result on any worker.
+    parts : iterable
+        Any number of them, of about equal cost. With 8 a worker, many share a straggler's load.
+    load : callable, optional
+        ``load(part)`` runs once on each worker that holds the part, and ``func`` gets its result.
+        So the parts can be file names, and the data never passes through the root.
+    stragglers : int
+        How many workers may never answer.
+    code : str
+        ``"repetition"`` (also ``"auto"``), ``"fractional"``, ``"cyclic"``, ``"partial"`` or
+        ``"uncoded"``, which are exact; or ``"approximate"`` or ``"ignore"``, which are not.
+    fanout : int, optional
+        Arrange the workers as a tree, in which the root and each parent have so many children, and
+        do without any ``stragglers`` of them. ``code`` applies to the root's; the rest hold copies.
+    slow_nodes : int
+        How many whole hosts may never answer, instead of the stragglers.
+    slowdown : float
+        For ``code="partial"``: how many times slower a straggler is expected to be.
+
+    Attributes
+    ----------
+    error : float
+        An estimate of the last call's relative error in the 2-norm. Exact codes give 0.
+
+    Examples
+    --------
+    >>> import codedla
+    >>> with codedla.LocalPool(3, emulate=[0, np.inf, 0]) as pool:  # one never answers
+    ...     f = CodedSum(pool, lambda x, part: x * part, range(10), stragglers=1)
+    ...     f(np.array([1, 2]))
+    array([45, 90])
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        func: Callable[[Any, Any], Any],
+        parts: Iterable[Any],
+        *,
+        load: Callable[[Any], Any] | None = None,
+        stragglers: int = 1,
+        code: str = "auto",
+        fanout: int | None = None,
+        slow_nodes: int = 0,
+        slowdown: float = 2.0,
+    ) -> None:
+        Pool._checked(pool)
+        _checks.function("func", func)
+        if load is not None:
+            _checks.function("load", load)
+        if not 1 <= _checks.amount("slowdown", slowdown) < np.inf:
+            raise ValueError(f"slowdown must be finite and at least 1, not {slowdown}")
+        self._name = "repetition" if code == "auto" else code
+        self._fanout = None if fanout is None else _checks.integer("fanout", fanout, 2)
+        inexact = self._name in gradient_schemes.INEXACT
+        if fanout is not None:
+            pool._require_mail("fanout")
+            if inexact or slow_nodes:
+                raise ValueError(
+                    "fanout needs an exact code, and stragglers rather than slow_nodes"
+                )
+        parts = _checks.listed("parts", parts)
+        self._count, self._asked, self._slowdown = len(parts), (stragglers, slow_nodes), slowdown
+        self._functions = payloads.snapshot((func, load))
+        # For a resize. Otherwise the workers have copies of the parts as they are, to give back.
+        self._parts = payloads.snapshot(parts) if load is not None or inexact else None
+        self.error = 0.0
+        super().__init__(pool, parts)
+
+    def _plan(self, hosts: list[str]) -> _Plan:
+        demand = schemes.check(self._name, hosts, *self._asked, 0, gradient_schemes.NAMES)
+        fanout = min(self._fanout or len(hosts), len(hosts))
+        if demand.stragglers >= fanout:
+            raise ValueError(f"stragglers={demand.stragglers} must be less than fanout={fanout}")
+        top = dataclasses.replace(demand, hosts=demand.hosts[:fanout])
+        code = gradient_schemes.build(self._name, top, self._count, self._slowdown)
+        held = [[i for chunk in each.chunks() for i in code.chunks[chunk]] for each in code.duties]
+        if fanout == len(hosts):
+            return _Plan(demand, code, None, held)
+        tree = Tree(len(hosts), demand.stragglers, held)
+        return _Plan(demand, code, tree, [tree.held(worker) for worker in range(len(hosts))])
+
+    def _set_up(self, plan: _Plan, data: list[Any]) -> None:
+        root, start = self._pool._root, time.monotonic()
+        self._demand, self._code, self._tree, self._held = plan
+        root.store(self._key, self._updates(data))
+        rate = self._count / sum(map(len, self._held))
+        pieces = max(len(each.own) + len(each.extra) for each in self._code.duties)
+        seconds = time.monotonic() - start
+        root.tally.add_code(seconds, "CodedSum", self._name, rate, self._demand.tolerance, pieces)
+
+    def _updates(self, parts: list[Any]) -> Iterator[dict[int, Update]]:
+        """Yield the blocks, and then a few parts for each worker at a time."""
+        yield {worker: self._block(worker) for worker in range(len(self._held))}
+        size = math.ceil(self._count / (len(self._held) * _TURNS))
+        for first in range(0, max(map(len, self._held)), size):
+            yield {
+                worker: partial(
+                    SumBlock.keep, parts={i: parts[i] for i in held[first : first + size]}
+                )
+                for worker, held in enumerate(self._held)
+                if first < len(held)
+            }
+
+    def _block(self, worker: int) -> SumBlock:
+        codes = [code for code in (self._code, self._code.fallback) if code is not None]
+        duties = [code.duties[worker] for code in codes if worker < len(code.duties)]
+        chunks = {chunk: self._code.chunks[chunk] for each in duties for chunk in each.chunks()}
+        shared = self._functions, duties, chunks, len(self._held) / self._count
+        if self._tree is None:
+            return SumBlock(*shared)
+        node, members = self._tree.nodes[worker], self._pool._root.members
+        addresses = {w: members[w] for w in (node.parent, *node.children) if w is not None}
+        return TreeBlock(worker, node, addresses, self._demand.stragglers, *shared)
+
+    def _recall(self) -> list[Any]:
+        if self._parts is not None:
+            return pickle.loads(self._parts.data)
+        parts = Parts(self._held)
+        with self._pool._rounds.setting_up():
+            self._pool._rounds.run(self._key, Each(parts.request), parts)
+        return parts.parts()
+
+    def __call__(self, x: Any) -> Any:
+        """Return the sum at ``x``, which may be anything that can be pickled."""
+        self._check_open()
+        pieces = self._round(self._code, x)
+        if (total := pieces.decode()) is None:
+            assert self._code.fallback is not None
+            pieces = self._round(self._code.fallback, x)
+            total = pieces.decode()
+            assert total is not None
+        self.error = pieces.error(total)
+        return summands.each(lambda array: array[()], total)
+
+    def _round(self, code: GradientCode, x: Any) -> Pieces:
+        pieces = Pieces(code) if self._tree is None else TreePieces(code, self._check_tree)
+        again = code is not self._code
+        self._pool._rounds.run(self._key, request_for(x, again), pieces, again=again)
+        return pieces
+
+    def _check_tree(self) -> None:
+        root = self._pool._root
+        if root.dead and self._tree is not None:
+            dead = {w for w, worker in enumerate(root.crews[self._key]) if worker in root.dead}
+            if not self._tree.survives(dead):
+                raise root.death_error()

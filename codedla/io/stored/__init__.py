@@ -1,0 +1,1 @@
+"""codedla's own formats."""

@@ -1,0 +1,1 @@
+"""Formats that hold named columns, and their use as features."""

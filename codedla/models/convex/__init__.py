@@ -1,0 +1,1 @@
+"""The convex program behind the ReLU network."""

@@ -1,0 +1,1 @@
+"""Pools of subprocesses, over sockets."""

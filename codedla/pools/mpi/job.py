@@ -1,0 +1,145 @@
+"""One `run` over MPI, from the duplicate of the communicator to its release."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from mpi4py import MPI
+
+from codedla import _checks
+from codedla._errors import CodedlaError
+from codedla.pools import hosts
+from codedla.pools.mpi import launcher
+from codedla.pools.mpi.exit import ending as mpi_exit
+from codedla.pools.mpi.link import MpiLink, single_copy
+from codedla.pools.pool import Pool
+from codedla.pools.root.root import LEAST_START_TIMEOUT, WARN_SECONDS, Patience, Root
+from codedla.pools.settings import GRACE, Settings
+from codedla.pools.wire.messages import ROOT, Death, Finish, Release
+from codedla.pools.worker.loop import Worker
+
+T = TypeVar("T")
+log = logging.getLogger("codedla")
+
+
+def run(
+    main: Callable[[Pool], T],
+    comm: MPI.Intracomm | None,
+    workers: int | None,
+    check: Callable[[int, int], Settings],
+) -> T | None:
+    """``check(workers, launched)`` checks the other arguments. Only the root calls it."""
+    owner = comm is None
+    comm = _checked(MPI.COMM_WORLD if comm is None else comm, owner)
+    mpi_exit.begin(owner)
+    if comm.rank != ROOT:
+        _serve(MpiLink(_duplicate(comm, float("inf"), owner)), owner)
+        return None
+
+    count, refusal = comm.size - 1, None
+    try:
+        settings = check(_workers_in_use(workers, count), count)
+    except (ValueError, TypeError) as error:  # the workers must be released first
+        settings, refusal = Settings(count, float("inf"), None, GRACE), error
+    link = MpiLink(_duplicate(comm, max(settings.timeout, LEAST_START_TIMEOUT), owner))
+    root = Root(link, count, settings)
+    try:
+        if refusal is not None:
+            raise refusal
+        root.start()
+        if not single_copy():
+            machine = hosts.here().machine
+            link.credited = {w + 1 for w, place in root.places.items() if place.machine == machine}
+        with hosts.limited_threads(root.threads[ROOT]):
+            value = main(Pool(root))
+    finally:
+        _release(root, link, owner)
+    root.raise_last_error()
+    return value
+
+
+def _serve(link: MpiLink, owner: bool) -> None:
+    worker = Worker(link)
+    if not single_copy():
+        link.credited = range(1, link.comm.size)
+    try:
+        clean = worker.serve()
+    except BaseException as error:  # or the root would take this rank for a straggler
+        link.send(ROOT, Death(f"it left codedla.run by {error!r}", crashed=True), urgent=True)
+        mpi_exit.keep(mpi_exit.Unfinished(link, owner, finish=Finish(abort=False)))
+        raise
+    unfinished = mpi_exit.Unfinished(link, owner)
+    for message in worker.unread():
+        unfinished.note(ROOT, message)
+    _let_go(link, clean, unfinished)
+
+
+def _checked(comm: object, owner: bool) -> MPI.Intracomm:
+    if not isinstance(comm, MPI.Intracomm):
+        raise TypeError(f"comm must be an mpi4py intracommunicator, not {type(comm).__name__}")
+    if not MPI.Is_initialized() or MPI.Is_finalized():
+        raise CodedlaError("MPI is not running: it was never started, or has been finalized")
+    if comm == MPI.COMM_NULL:
+        raise ValueError("comm is MPI.COMM_NULL; only the ranks of a communicator may pass it")
+    if comm.size == 1:
+        launch = launcher.detect()
+        if launch and launch.ranks > 1 and MPI.COMM_WORLD.size == 1:
+            raise ValueError(launcher.mismatch(launch, MPI.get_vendor()[0]))
+        raise ValueError(
+            "codedla needs at least 2 ranks, a root and a worker, but has a single rank"
+            + ". Start more, or run without a launcher to use local workers" * owner
+        )
+    return comm
+
+
+def _workers_in_use(workers: int | None, count: int) -> int:
+    if workers is not None and _checks.integer("workers", workers, 1) > count:
+        raise ValueError(f"workers={workers} needs {workers + 1} ranks, but there are {count + 1}")
+    return count if workers is None else int(workers)
+
+
+def _duplicate(comm: MPI.Intracomm, timeout: float, owner: bool) -> MPI.Intracomm:
+    patience = Patience("start-up", timeout, 3 * WARN_SECONDS if comm.rank == ROOT else timeout)
+    duplicate, request = comm.Idup()
+    start = time.monotonic()
+    try:
+        while not any(request.Test() for _ in range(8)):
+            patience.left(list, lambda workers: "a rank that has not called codedla.run")
+            time.sleep(min((time.monotonic() - start) / 8, 1e-3))
+    except BaseException:
+        mpi_exit.never_started(owner)
+        raise
+    duplicate.Set_errhandler(MPI.ERRORS_RETURN)
+    return duplicate
+
+
+def _release(root: Root, link: MpiLink, owner: bool) -> None:
+    try:
+        root.stop()
+    finally:
+        silent = root.silent()
+        clean = not (silent or root.unfinished_exchanges)
+        for worker in (*root.gone, *silent):
+            link.send(worker + 1, Release(clean), urgent=worker in silent)
+        if silent:
+            log.warning(
+                "%s did not stop within %g s%s",
+                root.names(silent),
+                root.settings.grace,
+                "; if that lasts, the job will be ended at exit with MPI_Abort" * owner,
+            )
+        _let_go(link, clean, mpi_exit.Unfinished(link, owner, {w + 1 for w in silent}))
+
+
+def _let_go(link: MpiLink, clean: bool, unfinished: mpi_exit.Unfinished) -> None:
+    """Free the communicator only if it is empty, or its successor could get its messages."""
+    end = time.monotonic() + GRACE
+    while clean and link.busy() and time.monotonic() < end:
+        link.receive(1e-3)
+    if not clean:
+        mpi_exit.keep(unfinished)
+    elif link.busy() or link.dead:
+        mpi_exit.pin(link)
+    else:
+        link.comm.Free()

@@ -1,0 +1,288 @@
+"""A link over an MPI communicator, with nonblocking calls on raw buffers only.
+
+A message is a small *head*, and a *body* if its payload does not fit in that. The head is a
+pickle of the message and the body's sizes. It is sent at once; the body follows in chunks.
+
+Without single-copy transfers, MPICH passes a large message through a few shared cells that
+belong to the sender. A frozen receiver would keep them all, and so block sends to everyone.
+There, each chunk is small, and waits for a *credit* that says the one before has arrived.
+
+No request is ever cancelled, and each keeps its buffer alive until it completes.
+"""
+
+import math
+import os
+import pickle
+import time
+from collections import defaultdict, deque
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import Any
+
+from mpi4py import MPI
+
+from codedla.pools.mpi import launcher
+from codedla.pools.wire.messages import Death, Delivery, Route, flatten, inflate
+from codedla.pools.wire.payloads import Payload, allocate, size
+
+_HEAD, _BODY = 1, 2
+_INLINE_BYTES = 48 * 1024
+_CHUNK_BYTES = 2**30  # Open MPI refuses counts of 2**31
+_CREDITED_CHUNK_BYTES = 62 * 1024  # a few of MPICH's cells
+_CREDIT = b"+"
+
+# MPI moves only inside its calls, and a little in each, so a waiting rank polls in bursts. It
+# yields between them at first, and later sleeps for a small part of the time it has waited.
+_BURST, _DOZES = 8, 8
+_SWEEP = 64  # of the peers that sent nothing new, so many are looked at in one go
+_YIELD_SECONDS = 1e-3
+_SLEEP_SHARE, _LONGEST_SLEEP, _IDLE_SECONDS, _IDLE_SLEEP = 1 / 16, 5e-4, 0.5, 4e-3
+# A rank stays awake for as long as a body would take at these rates. One that the receiver
+# copies by itself needs little help.
+_BYTES_A_SECOND, _SINGLE_COPY_BYTES_A_SECOND = 2e8, 2e10
+_FAILURE_CHECK_SECONDS = 0.05
+
+_FAILED = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING)
+
+
+def single_copy() -> bool:
+    """Say whether large messages on one machine leave the sender's shared cells alone."""
+    if MPI.get_vendor()[0] == "Open MPI":  # it limits what is in flight to each peer
+        return True
+    if MPI.get_vendor()[0] != "MPICH" or MPI.get_vendor()[1] < (4, 3):
+        return False
+    if os.environ.get("MPIR_CVAR_CH4_CMA_ENABLE", "1").lower() in ("0", "no", "false", "off"):
+        return False
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    return not scope.exists() or scope.read_text().strip() == "0"
+
+
+def describe() -> dict[str, str]:
+    vendor, version = MPI.get_vendor()
+    return {
+        "MPI library": f"{vendor} {'.'.join(map(str, version))}",
+        "large messages on a host": "whole" if single_copy() else "in acknowledged chunks",
+    }
+
+
+class _Incoming:
+    """A message whose head has been read."""
+
+    def __init__(
+        self, message: Any, payload: Payload, chunks: deque[memoryview], credit: bool
+    ) -> None:
+        self.message, self.payload, self.chunks, self.credit = message, payload, chunks, credit
+        self.request: MPI.Request | None = None
+
+
+class _Peer:
+    def __init__(self) -> None:
+        self.heads: deque[tuple[MPI.Request, bytearray]] = deque()
+        self.incoming: deque[_Incoming] = deque()
+        self.sends: deque[MPI.Request] = deque()
+        self.chunks: deque[tuple[memoryview, bool]] = deque()  # and whether a credit answers it
+        self.awaits_credit = False
+
+    def busy(self) -> bool:
+        return bool(self.heads or self.incoming or self.sends or self.awaits_credit)
+
+
+class MpiLink:
+    route: Route = "direct"
+
+    def __init__(self, comm: MPI.Comm) -> None:
+        self.asleep = self.patient = False
+        self.comm = comm
+        self.credited: Container[int] = ()  # the ranks whose bodies wait for credits
+        self.dead: set[int] = set()
+        self._peers: dict[int, _Peer] = {}  # only those with something in progress
+        self._known: dict[int, _Peer] = defaultdict(_Peer)  # the dead's keep their buffers
+        self._fresh: set[int] = set()  # peers with a new head
+        self._unswept: list[int] = []
+        self._arrived: list[Delivery] = []
+        alone = single_copy() and MPI.get_vendor()[0] == "MPICH"
+        self._rate = _SINGLE_COPY_BYTES_A_SECOND if alone else _BYTES_A_SECOND
+        self._status = MPI.Status()
+        self._spoke = time.monotonic()  # when a message last left or came; more follow soon
+        self._moving = 0.0  # until when a body may be on its way
+        self._failure_check = 0.0 if launcher.fault_tolerant() else math.inf
+
+    def send(
+        self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
+    ) -> None:
+        if rank in self.dead:
+            return
+        payload = payload or []
+        inline = [bytes(payload[0])] if payload and payload[0].nbytes <= _INLINE_BYTES else []
+        body = payload[len(inline) :]
+        credit = rank in self.credited
+        head = pickle.dumps(
+            (flatten(message), urgent, inline, [part.nbytes for part in body], credit)
+        )
+        peer = self._peer(rank)
+        self._spoke = time.monotonic()
+        if body:
+            peer.chunks.extend((chunk, credit) for chunk in _chunks(body, credit))
+            self._expect(size(body))
+        try:
+            peer.sends.append(self.comm.Isend(head, rank, _HEAD))
+            self._push(rank, peer)
+        except MPI.Exception as error:
+            self._bury(rank, error)
+        if not peer.busy():
+            self._peers.pop(rank, None)
+
+    def receive(self, timeout: float) -> list[Delivery]:
+        end = time.monotonic() + timeout
+        while True:
+            self._probe(_BURST if timeout else 2)
+            if self._peers or self._unswept:
+                self._advance()
+            if self._arrived:
+                arrived, self._arrived, self._spoke = self._arrived, [], time.monotonic()
+                return arrived
+            if self._unswept:
+                continue
+            now = time.monotonic()
+            if now >= self._failure_check:
+                self._check_failures()
+            elif now >= end:
+                return []
+            else:
+                self._pause(now - max(self._spoke, self._moving), end - now)
+
+    def busy(self) -> bool:
+        """Say whether any transfer is unfinished."""
+        return bool(self._peers)
+
+    def _pause(self, quiet: float, most: float) -> None:
+        self.asleep = True
+        if quiet < (0 if self.patient else _YIELD_SECONDS):
+            os.sched_yield()
+        elif quiet > _IDLE_SECONDS:
+            time.sleep(min(_IDLE_SLEEP, most))
+        elif self.patient and most > _DOZES * _LONGEST_SLEEP and self._only_sending():
+            # On a shared core each waking finds the caches cold, so run as little as can be.
+            sleep, probe = time.sleep, self.comm.Iprobe
+            for _ in range(_DOZES):
+                sleep(_LONGEST_SLEEP)
+                if probe() or probe():
+                    break
+        else:
+            time.sleep(min(quiet * _SLEEP_SHARE, _LONGEST_SLEEP, most))
+        self.asleep = False
+
+    def _only_sending(self) -> bool:
+        """Say whether a probe would notice all that needs attention, and cannot fail."""
+        receiving = any(peer.heads or peer.incoming for peer in self._peers.values())
+        return not receiving and self._failure_check == math.inf
+
+    def _peer(self, rank: int) -> _Peer:
+        return self._peers.setdefault(rank, self._known[rank])
+
+    def _expect(self, nbytes: int) -> None:
+        self._moving = max(self._moving, time.monotonic() + nbytes / self._rate)
+
+    def _probe(self, tries: int) -> None:
+        probe, status = self.comm.Improbe, self._status
+        try:
+            while tries:
+                if (found := probe(MPI.ANY_SOURCE, _HEAD, status)) is None:
+                    tries -= 1
+                else:
+                    head, tries = bytearray(status.Get_count()), 1
+                    self._peer(status.source).heads.append((found.Irecv(head), head))
+                    self._fresh.add(status.source)
+        except MPI.Exception as error:
+            if error.Get_error_class() not in _FAILED:
+                raise
+            self._check_failures()
+
+    def _advance(self) -> None:
+        unswept = self._unswept or list(self._peers)
+        ranks, self._fresh = self._fresh.union(unswept[-_SWEEP:]), set()
+        del unswept[-_SWEEP:]
+        self._unswept = unswept
+        for rank in ranks:
+            if (peer := self._peers.get(rank)) is None:
+                continue
+            try:
+                if peer.heads:
+                    self._read_heads(rank, peer)
+                if peer.incoming:
+                    self._read_bodies(rank, peer)
+                self._push(rank, peer)
+            except MPI.Exception as error:
+                self._bury(rank, error)
+            if not peer.busy():
+                self._peers.pop(rank, None)
+        if not self._peers:
+            self._moving = 0.0
+
+    def _read_heads(self, rank: int, peer: _Peer) -> None:
+        while peer.heads and peer.heads[0][0].Test():
+            head = peer.heads.popleft()[1]
+            if head == _CREDIT:
+                peer.awaits_credit = False
+                self._expect(_CREDITED_CHUNK_BYTES)
+                continue
+            flat, urgent, inline, sizes, credit = pickle.loads(head)
+            message = inflate(flat)
+            body = allocate(sizes) if sizes else []
+            payload = [memoryview(part) for part in inline] + body
+            if rank in self.dead:
+                continue
+            if urgent or not (body or peer.incoming):
+                self._arrived.append((rank, message, payload))
+            else:
+                peer.incoming.append(
+                    _Incoming(message, payload, deque(_chunks(body, credit)), credit)
+                )
+
+    def _read_bodies(self, rank: int, peer: _Peer) -> None:
+        while peer.incoming:
+            first = peer.incoming[0]
+            while first.chunks:
+                if first.request is None:
+                    first.request = self.comm.Irecv(first.chunks[0], rank, _BODY)
+                    self._expect(first.chunks[0].nbytes)
+                if not first.request.Test():
+                    return
+                first.request = None
+                first.chunks.popleft()
+                if first.credit:
+                    peer.sends.append(self.comm.Isend(_CREDIT, rank, _HEAD))
+            peer.incoming.popleft()
+            self._arrived.append((rank, first.message, first.payload))
+
+    def _push(self, rank: int, peer: _Peer) -> None:
+        while peer.chunks and not peer.awaits_credit:
+            chunk, peer.awaits_credit = peer.chunks.popleft()
+            peer.sends.append(self.comm.Isend(chunk, rank, _BODY))
+        while peer.sends and peer.sends[0].Test():
+            peer.sends.popleft()
+
+    def _check_failures(self) -> None:
+        self._failure_check = time.monotonic() + _FAILURE_CHECK_SECONDS
+        self.comm.Ack_failed()
+        failed, everyone = self.comm.Get_failed(), self.comm.Get_group()
+        ranks = failed.Translate_ranks(None, everyone) if failed.size else []
+        failed.free()
+        everyone.free()
+        for rank in ranks:
+            self._bury(rank)
+
+    def _bury(self, rank: int, error: MPI.Exception | None = None) -> None:
+        if error is not None and error.Get_error_class() not in _FAILED:
+            raise error
+        self._peers.pop(rank, None)
+        if rank not in self.dead:
+            self.dead.add(rank)
+            self._arrived.append((rank, Death("MPI reports that its process failed"), []))
+
+
+def _chunks(body: Payload, credit: bool) -> Iterator[memoryview]:
+    step = _CREDITED_CHUNK_BYTES if credit else _CHUNK_BYTES
+    for part in body:
+        for start in range(0, part.nbytes, step):
+            yield part[start : start + step]

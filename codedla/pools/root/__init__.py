@@ -1,0 +1,1 @@
+"""The root's end of the protocol."""

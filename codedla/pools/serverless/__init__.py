@@ -1,0 +1,1 @@
+"""Pools of stateless functions, through Lithops."""

@@ -1,0 +1,183 @@
+"""A link whose workers are calls through Lithops. It plays their part of the protocol itself.
+
+A worker is only a name for a log of updates in the storage. Each Task or More becomes a call.
+Calls cannot be cancelled, so at End the worker is free at once, and its call runs on unheeded.
+"""
+
+import contextlib
+import secrets
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from codedla._errors import CodedlaError
+from codedla.pools.hosts import Place
+from codedla.pools.serverless import call as serverless_call
+from codedla.pools.serverless.call import Call
+from codedla.pools.wire.messages import (
+    Bye,
+    Delivery,
+    End,
+    Erased,
+    Failure,
+    Hello,
+    More,
+    Reply,
+    Route,
+    Stage,
+    Stop,
+    Store,
+    Task,
+)
+from codedla.pools.wire.payloads import Payload
+
+_POLL_SECONDS, _UPLOADS = 0.02, 16
+_JOBS, _RUNTIMES = "lithops.jobs", "lithops.runtimes"
+
+
+class ServerlessLink:
+    route: Route = None
+
+    def __init__(self, executor: Any) -> None:
+        self.asleep = self.patient = False
+        self._executor, self._storage = executor, executor.storage
+        self._bucket, self._prefix = self._storage.bucket, f"codedla/{secrets.token_hex(8)}"
+        self._local = executor.backend == "localhost"
+        self._runtimes = set(self._storage.list_keys(self._bucket, _RUNTIMES))
+        self._threads = ThreadPoolExecutor(_UPLOADS)
+        self._uploads: list[Future[None]] = []
+        self._logs: dict[int, dict[int, list[str]]] = defaultdict(dict)  # by rank, then block
+        self._requests: dict[int, tuple[Payload, str]] = {}  # of this round, by the payload's id
+        self._serial = -1  # of this round
+        self._current: dict[int, Call] = {}  # by rank, until its End
+        self._unsent: list[tuple[int, Call]] = []
+        self._pending: list[tuple[int, Call, Any]] = []  # with the future
+        self._garbage: list[str] = []
+        self._arrived: list[Delivery] = []
+
+    def launch(self, workers: range) -> None:
+        for worker in workers:
+            name = f"call-{worker}"
+            place = Place(name, name, frozenset([0]), 1, 1, sys.maxsize)
+            self._arrived.append((worker + 1, Hello(place), []))
+
+    def send(
+        self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
+    ) -> None:
+        if isinstance(message, Store | Task):
+            self._current.pop(rank, None)
+            for key in message.drops:
+                self._garbage += self._logs[rank].pop(key, [])
+        if isinstance(message, Store):
+            if message.key is not None:
+                name = self._put(f"{message.serial}-{rank}", payload or [])
+                self._logs[rank].setdefault(message.key, []).append(name)
+            self._acknowledge(rank, message.serial, Stage.DONE)
+        elif isinstance(message, Task):
+            updates = [] if message.key is None else self._logs[rank][message.key]
+            request = self._request(message.serial, rank, payload or [])
+            path = sys.path if self._local else []
+            self._call(rank, Call(message.serial, self._bucket, updates, request, None, path))
+        elif isinstance(message, More):
+            self._call(rank, self._current[rank]._replace(wanted=message.wanted))
+        elif isinstance(message, End):
+            self._current.pop(rank, None)
+            self._acknowledge(rank, message.serial, Stage.OWN)
+        elif isinstance(message, Stop):
+            self._arrived.append((rank, Bye(), []))
+
+    def receive(self, timeout: float) -> list[Delivery]:
+        end = time.monotonic() + timeout
+        try:
+            self._flush()
+            self._collect()
+            while not self._arrived and (left := end - time.monotonic()) > 0:
+                self.asleep = True
+                time.sleep(min(_POLL_SECONDS, left))
+                self.asleep = False
+                self._collect()
+        except Exception as error:
+            raise CodedlaError(f"Lithops or its storage failed: {error}") from error
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def close(self) -> None:
+        """End the calls where the backend can, and delete all objects, Lithops' too."""
+        self._threads.shutdown(cancel_futures=True)
+        with contextlib.ExitStack() as always:
+            always.callback(self._delete_all)
+            self._executor.__exit__(None, None, None)
+
+    def _delete_all(self) -> None:
+        owner = f"{_JOBS}/{self._executor.executor_id}"
+        for prefix in (f"{self._prefix}/", f"{owner}/", f"{owner}-"):
+            self._delete(self._storage.list_keys(self._bucket, prefix))
+        if self._local:  # elsewhere that records a deployed runtime, which outlives the pool
+            self._delete([*set(self._storage.list_keys(self._bucket, _RUNTIMES)) - self._runtimes])
+
+    def _delete(self, keys: list[str]) -> None:
+        if keys:
+            self._storage.delete_objects(self._bucket, keys)
+
+    def _put(self, name: str, payload: Payload) -> str:
+        key, body = f"{self._prefix}/{name}", serverless_call.joined(payload)
+        self._uploads.append(
+            self._threads.submit(self._storage.put_object, self._bucket, key, body)
+        )
+        return key
+
+    def _request(self, serial: int, rank: int, payload: Payload) -> str:
+        """Store a request once, however many workers get it."""
+        if serial != self._serial:
+            self._garbage += [key for _, key in self._requests.values()]
+            self._serial, self._requests = serial, {}
+        if id(payload) not in self._requests:
+            self._requests[id(payload)] = payload, self._put(f"{serial}-{rank}", payload)
+        return self._requests[id(payload)][1]
+
+    def _call(self, rank: int, call: Call) -> None:
+        self._current[rank] = call
+        self._unsent.append((rank, call))
+
+    def _acknowledge(self, rank: int, serial: int, stage: Stage) -> None:
+        self._arrived.append((rank, Reply(serial, stage, [], 0, 0.0), []))
+
+    def _flush(self) -> None:
+        while self._uploads:
+            self._uploads.pop().result()
+        calls = [(rank, call) for rank, call in self._unsent if self._current.get(rank) is call]
+        self._unsent = []
+        if calls:
+            arguments = [{"call": call} for _, call in calls]
+            futures = self._executor.map(
+                serverless_call.run, arguments, chunksize=1, include_modules=None
+            )
+            self._pending += [(*each, future) for each, future in zip(calls, futures, strict=True)]
+            self._executor.futures.clear()  # or it would keep every result
+        garbage, self._garbage = self._garbage, []
+        self._delete(garbage)
+
+    def _collect(self) -> None:
+        pending, self._pending = self._pending, []
+        for rank, call, future in pending:
+            if future.ready or future.success or future.done:
+                self._finish(rank, call, future)
+            else:
+                self._pending.append((rank, call, future))
+
+    def _finish(self, rank: int, call: Call, future: Any) -> None:
+        result = future.result(False, self._executor.internal_storage)
+        if isinstance(result, Failure):
+            self._arrived.append((rank, result, []))
+        elif self._current.get(rank) is not call:
+            return
+        elif future.error or result is None:  # its `success` is true even then
+            cause = getattr(future, "_exception", None)
+            text = f"{cause[0].__name__}: {cause[1]}" if isinstance(cause, tuple) else "no result"
+            self._arrived.append((rank, Erased(call.serial, text), []))
+        else:
+            stage = Stage.HELD if call.wanted is None else Stage.DONE
+            reply = Reply(call.serial, stage, result[0], 0, 1.0)
+            self._arrived.append((rank, reply, serverless_call.split(result[1])))

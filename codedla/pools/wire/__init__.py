@@ -1,0 +1,1 @@
+"""What travels between ranks, whatever carries it: messages, payloads and the link."""

@@ -1,0 +1,241 @@
+"""What the root and its workers say to each other, whatever carries it.
+
+The root is rank 0, and worker w is rank w + 1. A message is one of the tuples below, with or
+without a payload. ::
+
+    worker                                root
+    Hello          ------------------->
+                   <-------------------   Welcome
+                   <-------------------   Store + update       (set-up, or only drops)
+    Reply DONE     ------------------->
+                   <-------------------   Task + request       (a round)
+    Reply OWN ...  ------------------->                        pieces of its own share
+    Reply HELD     ------------------->                        that share is done
+                   <-------------------   More                 someone is late: go on
+    Reply EXTRA .. ------------------->                        redundant pieces
+    Reply DONE     ------------------->
+                   <-------------------   End                  at any time: the round is over
+                   <-------------------   Stop                 urgent
+    Bye            ------------------->
+                   <-------------------   Release
+
+Store and Task are *orders*. Each has a serial number, and any Reply or Failure with that number
+acknowledges it. A worker has at most one unacknowledged order, and More and End come at most
+once for each. So what piles up for a frozen worker is bounded, and when it wakes it gets only
+the newest task. A new order ends the work on the one before. Failure stands for Reply DONE.
+
+Where each call is a process of its own, the link reports one that was lost as Erased.
+
+During a task, workers may send each other Mail, which can arrive before the receiver's own Task,
+and may ask for a Receipt. Where a link joins only the root to its workers, the root passes both on.
+
+Messages between two ranks arrive in order, except that an urgent one may overtake. Leaving and
+Finish follow only if some worker never said Bye: see ``mpi_exit``.
+"""
+
+import enum
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from codedla.pools.hosts import Place
+from codedla.pools.wire.payloads import Payload
+
+ROOT = 0
+
+
+class Stage(enum.IntEnum):
+    OWN = 0
+    HELD = 1
+    EXTRA = 2
+    DONE = 3
+
+
+class Hello(NamedTuple):
+    place: Place
+
+
+class Welcome(NamedTuple):
+    worker: int
+    threads: int
+    crowded: bool  # it shares a core with other workers
+
+
+class Store(NamedTuple):
+    """Free the blocks in ``drops``; then replace block ``key``, if any, by ``update(block)``."""
+
+    serial: int
+    drops: list[int]
+    key: int | None
+
+
+class Task(NamedTuple):
+    serial: int
+    drops: list[int]
+    key: int | None  # with none, the request is itself the block
+    pace: float | None  # emulated seconds for a 1/n share
+    gather: float  # for how many seconds finished pieces may wait, to share a message
+
+
+class More(NamedTuple):
+    serial: int
+    wanted: list[int]
+
+
+class End(NamedTuple):
+    serial: int
+
+
+class Reply(NamedTuple):
+    """The payload lists a value for each piece."""
+
+    serial: int
+    stage: int
+    pieces: list[int]
+    overruns: int  # how many of them took longer than their emulated time
+    work: float  # how much of its own share is done, in shares of 1/n of the job
+    mailed: int = 0  # bytes sent to other workers since its last reply
+
+
+class Mail(NamedTuple):
+    serial: int
+    to: int  # a worker
+    receipt_to: int | None
+
+
+class Receipt(NamedTuple):
+    to: int
+    sender: int
+
+
+class Erased(NamedTuple):
+    """No more will come for this task, but the worker can take the next."""
+
+    serial: int
+    cause: str
+
+
+class Failure(NamedTuple):
+    serial: int
+    summary: str
+    traceback: str
+
+
+class Stop(NamedTuple):
+    pass
+
+
+class Bye(NamedTuple):
+    pass
+
+
+class Release(NamedTuple):
+    clean: bool  # everyone said Bye, so nothing is in flight
+
+
+class Leaving(NamedTuple):
+    pass
+
+
+class Finish(NamedTuple):
+    abort: bool
+
+
+class Death(NamedTuple):
+    """A link reports it when the other end is gone. A worker that cannot go on sends it."""
+
+    cause: str
+    crashed: bool = False  # by its own doing, and so no straggler
+
+
+Delivery: TypeAlias = tuple[int, Any, Payload]  # sender, message, payload
+
+
+class Step(NamedTuple):
+    """A finished piece."""
+
+    piece: int
+    value: Any
+    cost: float  # in shares of 1/n of the job
+    last: bool
+
+
+class Post(NamedTuple):
+    """Send another worker a value, which must not change afterwards."""
+
+    worker: int
+    value: Any
+    guarded: bool = False  # rounds go on without that worker, so its letters could pile up
+
+
+class Collect(NamedTuple):
+    """Wait for so many values from other workers, and append all that have come to a list."""
+
+    letters: int
+    into: list[Any]
+    seconds: float = math.inf  # the longest wait
+
+
+# The worker reads its messages after each yield. So a long piece also yields on the way: None, or
+# the cost of what it has just done, which its Step then leaves out.
+Work: TypeAlias = Iterator[Step | float | Post | Collect | None]
+
+
+class Block(Protocol):
+    """What a worker keeps for a driver."""
+
+    def own(self, request: Any) -> Work: ...
+
+    def extra(self, request: Any, wanted: list[int]) -> Work: ...
+
+
+Update: TypeAlias = Callable[[Any], Block]  # takes None the first time
+
+
+Route: TypeAlias = Literal["direct", "root"] | None  # how mail travels between workers, if it can
+
+
+class Link(Protocol):
+    """Carries messages between ranks. No method waits for any one of them."""
+
+    route: Route
+    asleep: bool  # set while `receive` is at a point where an interrupt loses nothing
+    patient: bool  # others need the core more than this rank needs its next message soon
+
+    def send(
+        self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
+    ) -> None:
+        """Start sending. The payload must stay unchanged until it has arrived."""
+
+    def receive(self, timeout: float) -> list[Delivery]:
+        """Move all transfers along until some message has arrived, or for ``timeout`` seconds."""
+
+
+_MESSAGES = (
+    Hello,
+    Welcome,
+    Store,
+    Task,
+    More,
+    End,
+    Reply,
+    Failure,
+    Stop,
+    Bye,
+    Release,
+    Leaving,
+    Finish,
+    Death,
+    Mail,
+    Receipt,
+)
+_NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
+
+
+def flatten(message: Any) -> tuple[int, tuple[Any, ...]]:
+    """Return a message as built-in values, which pickle several times faster than a class."""
+    return _NUMBERS[type(message)], tuple(message)
+
+
+def inflate(flat: tuple[int, tuple[Any, ...]]) -> Any:
+    return tuple.__new__(_MESSAGES[flat[0]], flat[1])

@@ -1,0 +1,1 @@
+"""Exact training: a model's gradient as a coded sum."""
