@@ -14,6 +14,7 @@ require_data("torch")
 import classifiers  # noqa: E402
 import torch  # noqa: E402
 
+from codedla.codes.nonlinear.code import map_code
 from codedla.torch import learn_code  # noqa: E402
 
 SKETCH, SHRINK = {"method": "sketch"}, {"method": "shrink"}
@@ -47,17 +48,18 @@ def accuracies(code: MapCode, task: classifiers.Task, lost: int) -> tuple[float,
         with torch.no_grad():
             return task.model(torch.tensor(x)).numpy()
 
-    order = np.random.default_rng(0).permutation(len(task.images)).reshape(code._k, -1)
-    queries = code._encode(task.images[order])
-    answers = {q: code._function(q, model)(query) for q, query in enumerate(queries)}
+    code = map_code(code)
+    order = np.random.default_rng(0).permutation(len(task.images)).reshape(code.k, -1)
+    queries = code.encode(task.images[order])
+    answers = {q: code.function(q, model)(query) for q, query in enumerate(queries)}
     right = np.zeros(2)
-    for first in range(code._k):
-        wanted = [(first + step) % code._k for step in range(lost)]
-        left = {q: a for q, a in answers.items() if q not in [code._plain[i] for i in wanted]}
-        blank = {q: a * (q not in code._plain) for q, a in left.items()}
+    for first in range(code.k):
+        wanted = [(first + step) % code.k for step in range(lost)]
+        left = {q: a for q, a in answers.items() if q not in [code.plain[i] for i in wanted]}
+        blank = {q: a * (q not in code.plain) for q, a in left.items()}
         for place, given in enumerate((left, blank)):
-            guesses = code._decode(given, wanted).argmax(-1)
-            right[place] += np.mean(guesses == task.classes[order[wanted]]) / code._k
+            guesses = code.decode(given, wanted).argmax(-1)
+            right[place] += np.mean(guesses == task.classes[order[wanted]]) / code.k
     return 100 * right[0], 100 * right[1]
 
 

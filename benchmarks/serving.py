@@ -11,6 +11,7 @@ import numpy as np
 from harness import DATA, at_least, header, overruns, require_data, row, under_mpiexec
 
 import codedla
+from codedla.pools.pool import emulate
 
 K, CALLS, MEDIAN, DEADLINE = 10, 2000, 0.02, 0.03
 SCHEMES = {"uncoded": K, "replicated": 2 * K, "learned": K + 1}
@@ -19,11 +20,12 @@ SCHEMES = {"uncoded": K, "replicated": 2 * K, "learned": K + 1}
 def serve(pool: Any, task: Any, code: Any, paces: np.ndarray) -> list[Any]:
     latencies, right, guessed = [], 0, 0
     with codedla.CodedMap(pool, task.model, code=code, deadline=DEADLINE) as served:
-        pool._root.emulate(np.zeros(pool.workers))
+        emulate(pool, np.zeros(pool.workers))
         for _ in range(20):  # until every worker has warmed up
             served(task.images[:K])
-        pool._root.emulate(paces[:, : pool.workers] * K / pool.workers)  # a share is 1/n of a call
         before = pool.report().to_dict()
+        shares = paces[:, : pool.workers] * K / pool.workers  # a share is 1/n of a call
+        emulate(pool, np.roll(shares, before["rounds"], axis=0))  # from the first row
         for rows in np.arange(CALLS * K).reshape(-1, K) % len(task.images):
             start = time.perf_counter()
             ys, reconstructed = served.call(task.images[rows])
@@ -32,8 +34,8 @@ def serve(pool: Any, task: Any, code: Any, paces: np.ndarray) -> list[Any]:
             guessed += reconstructed.sum()
     if right < 0.95 * CALLS * K:
         raise SystemExit("too many predictions are wrong")
-    shares = (f"{100 * count / (CALLS * K):.2f}" for count in (right, guessed))
-    return [np.quantile(latencies, [0.5, 0.99, 0.999]).tolist(), *shares, overruns(pool, before)]
+    percents = (f"{100 * count / (CALLS * K):.2f}" for count in (right, guessed))
+    return [np.quantile(latencies, [0.5, 0.99, 0.999]).tolist(), *percents, overruns(pool, before)]
 
 
 def main(pool: Any) -> None:
@@ -59,7 +61,6 @@ def main(pool: Any) -> None:
     codes, tails = {"uncoded": "uncoded", "replicated": "repetition", "learned": learned}, []
     for name, workers in SCHEMES.items():
         pool.resize(workers)
-        pool._rounds._count = -20  # so that each scheme starts at the first row of paces
         quantiles, *rest = serve(pool, task, codes[name], paces)
         tails.append(quantiles[2])
         gain = tails[0] / tails[-1]

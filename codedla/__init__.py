@@ -17,6 +17,8 @@ if _TYPE_CHECKING:
     from codedla.drivers.sum.driver import CodedSum
     from codedla.kernels.hadamard import fwht, ifwht
     from codedla.pools.local.pool import LocalPool
+    from codedla.pools.pool import Pool
+    from codedla.pools.report import Report
     from codedla.pools.serverless.pool import ServerlessPool
     from codedla.pools.start import run
 
@@ -30,6 +32,8 @@ __all__ = [
     "CodedlaError",
     "DecodeError",
     "LocalPool",
+    "Pool",
+    "Report",
     "RoundTimeout",
     "ServerlessPool",
     "WorkerError",
@@ -48,6 +52,8 @@ __getattr__, __dir__ = _lazy.exports(
     CodedShuffle="drivers.shuffle.driver",
     CodedSum="drivers.sum.driver",
     LocalPool="pools.local.pool",
+    Pool="pools.pool",
+    Report="pools.report",
     ServerlessPool="pools.serverless.pool",
     codes="codes",
     fwht="kernels.hadamard",

@@ -16,7 +16,8 @@ from codedla.pools.hosts import Place
 from codedla.pools.pool import Pool
 from codedla.pools.root.root import Root
 from codedla.pools.wire import payloads
-from codedla.pools.wire.messages import End, Hello, More, Reply, Stage, Step, Store, Task
+from codedla.pools.wire.messages import End, Hello, More, Reply, Stage, Store, Task
+from codedla.pools.work import Step
 
 
 class SimulatedLink:
@@ -87,6 +88,6 @@ class SimulatedLink:
 def simulated_pool(workers, draw):
     """Return a pool and its link."""
     link = SimulatedLink(workers, draw)
-    root = Root(link, workers, settings.check(workers, workers, None, None, None, None))
-    root.start()
+    root = Root(link, settings.check(workers, workers, None, None, None, None))
+    root.start(workers)
     return Pool(root), link

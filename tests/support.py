@@ -11,8 +11,9 @@ import psutil
 import scipy.sparse
 from stopping import stop
 
-from codedla.pools.root.rounds import Collector
-from codedla.pools.wire.messages import Step
+from codedla.pools import runtime
+from codedla.pools.pool import emulate
+from codedla.pools.work import Collector, Step
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("CODEDLA_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -65,7 +66,7 @@ def frozen(pids):
 def silent(pool, workers):
     """These workers answer no round, and the rest at once."""
     before = pool._root.settings
-    pool._root.emulate([np.inf if w in workers else 0 for w in range(pool.workers)])
+    emulate(pool, [np.inf if w in workers else 0 for w in range(pool.workers)])
     try:
         yield
     finally:
@@ -93,7 +94,7 @@ def corrupt(matrix, workers, damage):
         return block
 
     product = matrix._products[0]
-    product._pool._root.store(product._key, [dict.fromkeys(workers, update)])
+    product._crew.store([dict.fromkeys(workers, update)])
 
 
 class Calls(Collector):
@@ -107,13 +108,13 @@ class Calls(Collector):
             def own(self, request):
                 yield Step(self.worker, function(self.worker, request), 1.0, True)
 
-        self.pool, self.key = pool, pool._root.new_serial()
+        self.pool, self.crew = pool, runtime.of(pool).crew()
         updates = {w: lambda _, w=w: Block(w) for w in range(pool.workers)}
-        pool._root.store(self.key, [updates])
+        self.crew.store([updates])
 
     def __call__(self, request=None, needed=None):
         self.answers, self.needed = {}, needed or self.pool.workers
-        self.pool._rounds.run(self.key, request, self)
+        self.crew.run(request, self)
         return self.answers
 
     def add(self, worker, piece, value):

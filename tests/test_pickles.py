@@ -55,4 +55,4 @@ def test_what_drivers_return_and_raise():
 def test_a_learned_code():
     pytest.importorskip("torch", reason="needs the torch extra")
     code, blocks, parity = stored("torch/LearnedCode")
-    np.testing.assert_allclose(code._encode(blocks)[-1], parity, atol=1e-5)
+    np.testing.assert_allclose(code._map_code().encode(blocks)[-1], parity, atol=1e-5)

@@ -36,12 +36,14 @@ def _compare(job: Job, pool: "Pool", stragglers: int) -> None:
     import numpy as np
     from scipy.sparse.linalg import lsqr
 
+    from codedla.pools.pool import emulate
+
     if not 0 <= stragglers < pool.workers:
         raise ValueError(f"stragglers={stragglers} must be less than the {pool.workers} workers")
     random = np.random.default_rng(0)
     A, b = random.standard_normal(_SHAPE), random.standard_normal(_SHAPE[0])
     expected = np.linalg.lstsq(A, b, rcond=None)[0]
-    pool._root.emulate([_SHARE_SECONDS] * (pool.workers - 1) + [_SHARE_SECONDS * _SLOWDOWN])
+    emulate(pool, [_SHARE_SECONDS] * (pool.workers - 1) + [_SHARE_SECONDS * _SLOWDOWN])
     job.say(
         f"Least squares on a {_SHAPE[0]} x {_SHAPE[1]} matrix, by SciPy's lsqr on {pool.workers} "
         f"workers.\nThe pace is emulated: a worker's share takes {_SHARE_SECONDS} s, and one "

@@ -40,22 +40,23 @@ def _facts(pool: "Pool", user_threads: bool) -> dict[str, str]:
     import scipy
 
     from codedla.kernels import _core
-    from codedla.pools import hosts, start
+    from codedla.pools import hosts, runtime, start
+    from codedla.pools.pool import members
 
-    launch, root = launcher.detect(), pool._root
-    ranks = Counter([hosts.here().host, *(place.host for place in root.places.values())])
-    threads = " or ".join(map(str, sorted(set(root.threads))))
+    launch, workers = launcher.detect(), members(pool)
+    ranks = Counter([hosts.here().host, *(place.host for place in workers.places.values())])
+    threads = " or ".join(map(str, sorted(set(workers.threads))))
     versions = (
         f"{codedla.__version__}, on Python {platform.python_version()}, "
         f"NumPy {numpy.__version__}, SciPy {scipy.__version__}"
     )
-    if root.route is None:
+    if runtime.of(pool).route is None:
         return {"codedla": versions, "workers": f"{pool.workers} serverless functions"}
     return {
         "codedla": versions,
         "launcher": launch.launcher if launch else "none, so the workers are local processes",
         **start.describe_mpi(),
-        "workers": f"{pool.workers}{', more than their cores' * root.crowded}",
+        "workers": f"{pool.workers}{', more than their cores' if workers.crowded else ''}",
         "ranks per host": ", ".join(f"{host}: {count}" for host, count in ranks.items()),
         "BLAS threads": f"{hosts.blas_threads()} on the root, as the environment sets"
         if user_threads
@@ -70,12 +71,15 @@ def _facts(pool: "Pool", user_threads: bool) -> dict[str, str]:
 def _self_test(pool: "Pool") -> str:
     import numpy as np
 
+    from codedla.pools import runtime
+    from codedla.pools.pool import emulate
+
     random = np.random.default_rng(0)
     A, x = random.standard_normal((64, 2048)), random.standard_normal((2048, 80))
     checks = {"the Hadamard kernel": (codedla.ifwht(codedla.fwht(A)), A)}
     checks["a product on every worker"] = codedla.CodedMatrix(pool, A, code="uncoded") @ x, A @ x
-    if pool.workers > 1 and pool._root.route is not None:
-        pool._root.emulate([np.inf] + [0] * (pool.workers - 1))
+    if pool.workers > 1 and runtime.of(pool).route is not None:
+        emulate(pool, [np.inf] + [0] * (pool.workers - 1))
         for code in ("mds", "rs"):
             checks[f"{code} with a silent worker"] = (
                 codedla.CodedMatrix(pool, A, code=code) @ x,

@@ -72,7 +72,9 @@ class Job:
             if refusal is not None:
                 raise refusal
             if paces is not None:
-                pool._root.emulate(_fitted(paces, pool.workers))
+                from codedla.pools.pool import emulate
+
+                emulate(pool, _fitted(paces, pool.workers))
             pools.append(pool)
             return work(pool)
 

@@ -21,7 +21,7 @@ MOST_WEIGHTS = 2**27
 Blocks = Mapping[int, Array]
 
 
-class Plan(NamedTuple):
+class Decoding(NamedTuple):
     """How to get the data blocks that did not arrive as they are."""
 
     wanted: Array  # the data blocks that `run` writes
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     gain: float
 
 
-_NOTHING = Plan(np.empty(0, np.int64), np.empty(0, np.int64), lambda out, rows: None, 1.0)
+_NOTHING = Decoding(np.empty(0, np.int64), np.empty(0, np.int64), lambda out, rows: None, 1.0)
 
 
 class Code(ABC):
@@ -109,7 +109,7 @@ class Code(ABC):
         """Write the coded blocks that are not copies, in order."""
 
     @abstractmethod
-    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+    def _solve(self, known: Array, wanted: Array) -> Decoding | None:
         """Plan to get ``wanted`` data from k or more sorted ``known`` blocks, if possible."""
 
     def _dtype(self, name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -124,7 +124,7 @@ class Code(ABC):
         missing[self._copy_of[known]] = False
         return np.flatnonzero(missing[:-1])
 
-    def _plan(self, known: Array) -> Plan | None:
+    def _plan(self, known: Array) -> Decoding | None:
         if len(known) < self.k:
             return None
         wanted = self._missing(known)
@@ -175,7 +175,7 @@ class Code(ABC):
             if place >= 0:
                 out[place][...] = block
 
-    def _recover(self, out: Rows, blocks: Blocks, plan: Plan) -> None:
+    def _recover(self, out: Rows, blocks: Blocks, plan: Decoding) -> None:
         """Write all k data blocks."""
         self._copy(out, blocks)
         plan.run([out[i] for i in plan.wanted.tolist()], [blocks[i] for i in plan.reads.tolist()])

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.codes.code import Blocks, CorrectingCode, Plan, sorted_indices, too_many_errors
+from codedla.codes.code import Blocks, CorrectingCode, Decoding, sorted_indices, too_many_errors
 from codedla.codes.layout import Demand, Layout, striped
 from codedla.kernels import reed_solomon as kernel
 from codedla.kernels.rows import Rows
@@ -100,11 +100,11 @@ class FiniteReedSolomon(CorrectingCode):
     def _parity(self, out: Rows, data: Rows) -> None:
         self._interpolate(np.arange(self.k, self.n), np.arange(self.k), out, data)
 
-    def _solve(self, known: Array, wanted: Array) -> Plan:
+    def _solve(self, known: Array, wanted: Array) -> Decoding:
         def run(out: Rows, rows: Rows) -> None:
             self._interpolate(wanted, known[: self.k], out, rows)
 
-        return Plan(wanted, known[: self.k], run, 1.0)
+        return Decoding(wanted, known[: self.k], run, 1.0)
 
     def _correct(
         self, out: Rows | None, blocks: Blocks, errors: int, noise: float | None

@@ -10,7 +10,7 @@ import os
 import numpy as np
 
 from codedla._checks import Array
-from codedla.codes.code import Blocks, CorrectingCode, Plan, sorted_indices
+from codedla.codes.code import Blocks, CorrectingCode, Decoding, sorted_indices
 from codedla.codes.finite_reed_solomon import FiniteReedSolomon
 from codedla.codes.layout import Demand, Layout
 from codedla.kernels.rows import Rows
@@ -38,7 +38,7 @@ class MaskedReedSolomon(CorrectingCode):
         if self.n > self._masks:
             self._whole._parity(out[self._masks :], [*data, *masks])
 
-    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+    def _solve(self, known: Array, wanted: Array) -> Decoding | None:
         if len(known) < self._whole.k:
             return None
         plan = self._whole._solve(known + self.k, wanted)

@@ -8,7 +8,7 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import accuracy
-from codedla.codes.code import Code, Plan
+from codedla.codes.code import Code, Decoding
 from codedla.kernels.rows import Peeling, Rows, Schedule, peel_trials, plan_peeling, replay
 
 
@@ -82,9 +82,9 @@ class PeelingCode(Code):
         peeling = Peeling(self._symbols, self.k, *self._equations[:2])
         return lambda index: not peeling.learn(index + self._first_symbol)
 
-    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+    def _solve(self, known: Array, wanted: Array) -> Decoding | None:
         schedule = self._schedule(known, wanted)
         if schedule is None:
             return None
         gain = accuracy.response(schedule, len(wanted), self._noise[known]).max(initial=1.0)
-        return Plan(wanted, known, partial(replay, schedule), float(gain))
+        return Decoding(wanted, known, partial(replay, schedule), float(gain))

@@ -15,7 +15,7 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import accuracy
-from codedla.codes.code import Blocks, Code, Plan
+from codedla.codes.code import Blocks, Code, Decoding
 from codedla.codes.layout import Demand, Layout, dealt, fitted
 from codedla.codes.reliability import reliable
 from codedla.kernels.hadamard import fwht
@@ -65,7 +65,7 @@ class Polar(Code):
         for part in self._parts:
             part.encode(out[part.coded], data[part.data])
 
-    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+    def _solve(self, known: Array, wanted: Array) -> Decoding | None:
         steps, gain = [], 1.0
         for part in self._parts:
             schedule, reads = part.schedule(known)
@@ -79,7 +79,7 @@ class Polar(Code):
             for step, writes, reads in steps:
                 step(out[writes], rows[reads])
 
-        return Plan(wanted, known, run, gain)
+        return Decoding(wanted, known, run, gain)
 
     def _decodes(self, known: Array) -> bool:
         return all(part.schedule(known)[0] is not None for part in self._parts)

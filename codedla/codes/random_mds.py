@@ -14,7 +14,7 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes.accuracy import dense_gain
-from codedla.codes.code import DenseCode, Plan
+from codedla.codes.code import Decoding, DenseCode
 from codedla.codes.layout import Demand, Layout, dealt, fitted
 from codedla.kernels.rows import combine
 
@@ -54,7 +54,7 @@ class RandomMDS(DenseCode):
         # A small code can afford to look at every pattern, and to keep the best of some draws.
         return draws[np.argmin(_worst_inverse(draws)) if small else 0]
 
-    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+    def _solve(self, known: Array, wanted: Array) -> Decoding | None:
         copies = self.k - len(wanted)
         parity = self._weights[known[copies:] - self.k]
         q, r = np.linalg.qr(parity[:, wanted])
@@ -63,7 +63,7 @@ class RandomMDS(DenseCode):
         except np.linalg.LinAlgError:
             return None
         weights = np.hstack([-inverse @ parity[:, known[:copies]], inverse])
-        return Plan(wanted, known, partial(combine, weights), dense_gain(weights))
+        return Decoding(wanted, known, partial(combine, weights), dense_gain(weights))
 
 
 def _worst_inverse(draws: Array) -> Array:

@@ -20,8 +20,8 @@ from codedla.codes.accuracy import dense_gain, roundoff
 from codedla.codes.code import (
     Blocks,
     CorrectingCode,
+    Decoding,
     DenseCode,
-    Plan,
     sorted_indices,
     too_many_errors,
 )
@@ -126,11 +126,11 @@ class ReedSolomon(DenseCode, CorrectingCode):
         data = int(np.searchsorted(known, self.k))
         return self._index_at[kernel.choose(self.n, self.k, self._points[known], data)]
 
-    def _solve(self, known: Array, wanted: Array) -> Plan:
+    def _solve(self, known: Array, wanted: Array) -> Decoding:
         basis = self._ordered(known)[: self.k]
         weights = kernel.weights(self.n, self._points[basis], self._points[wanted])
         gain = dense_gain(weights, self._norms[basis])
-        return Plan(wanted, basis, partial(combine, weights), gain)
+        return Decoding(wanted, basis, partial(combine, weights), gain)
 
     def _worst_gain(self, erasures: int) -> float:
         """Bound the gain after any erasures, by that after losing neighbouring angles."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from codedla._checks import Array
-from codedla.codes.code import Code, Plan
+from codedla.codes.code import Code, Decoding
 from codedla.codes.layout import Demand, Layout, striped
 from codedla.codes.reed_solomon import ReedSolomon
 from codedla.kernels.rows import Rows
@@ -43,7 +43,7 @@ class Repetition(Code):
     def _parity(self, out: Rows, data: Rows) -> None:
         """There is none."""
 
-    def _solve(self, known: Array, wanted: Array) -> Plan | None:
+    def _solve(self, known: Array, wanted: Array) -> Decoding | None:
         return None
 
 

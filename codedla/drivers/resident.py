@@ -1,63 +1,70 @@
-"""What keeps a block on the workers until it is closed or forgotten."""
+"""The life of a driver that keeps blocks on the workers: plan, set up, move and close."""
 
-import weakref
+import time
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
+from codedla.pools.runtime import Coding, Crew
 
 _Self = TypeVar("_Self")
 
 
-class Stored:
-    """Owns the key of a block."""
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._key = pool, pool._root.new_serial()
-        self._finalizer = weakref.finalize(self, pool._root.abandon, self._key)
-
-    def close(self) -> None:
-        """Free the workers' memory. Dropping the last reference frees it too."""
-        self._pool._residents.pop(self, None)  # type: ignore[call-overload]
-        if self._finalizer.detach():
-            self._pool._root.drop(self._key)
-
-
-class Resident(Stored, ABC):
-    """A driver, which follows the pool when that is resized."""
+class Resident(ABC):
+    """It follows the pool when that is resized."""
 
     def __init__(self, pool: Pool, data: Any) -> None:
-        plan = self._plan(Pool._checked(pool)._hosts)
-        super().__init__(pool)
-        self._set_up(plan, data)
-        pool._residents[self] = pool._root.members
+        self._pool = pool  # which would close if nothing referred to it
+        self._runtime = runtime.of(pool)
+        self._crews: list[Crew] = []
+        self._settle(self._plan(runtime.hosts(self._runtime)), data)
 
     @abstractmethod
     def _plan(self, hosts: list[str]) -> Any:
         """Check that the arguments suit workers on these hosts, and send nothing."""
 
     @abstractmethod
-    def _set_up(self, plan: Any, data: Any) -> None:
-        """Store the blocks. It may replace attributes, but must change none in place."""
+    def _set_up(self, plan: Any, data: Any) -> list[Coding]:
+        """Store blocks, on crews from `_new_crew`. It may replace attributes, but change none."""
 
     def _recall(self) -> Any:
         """Return ``data`` again, as it was at first."""
+        return None
+
+    def _new_crew(self) -> Crew:
+        self._crews.append(self._runtime.crew())
+        return self._crews[-1]
 
     def _move(self, plan: Any) -> None:
-        data, before = self._recall(), dict(vars(self))
-        Stored.__init__(self, self._pool)
+        with self._runtime.setting_up():
+            self._settle(plan, self._recall())
+
+    def _settle(self, plan: Any, data: Any) -> None:
+        before, start = dict(vars(self)), time.monotonic()
+        spare, self._crews = self._crews, []
         try:
-            self._set_up(plan, data)
+            with self._runtime.setting_up():
+                codings = self._set_up(plan, data)
+                self._runtime.record(codings, time.monotonic() - start)
+                self._runtime.admit(self)
         except BaseException:
-            self._finalizer()
+            spare = self._crews
             vars(self).update(before)
             raise
-        before["_finalizer"].detach()
-        self._pool._root.drop(before["_key"])
+        finally:
+            for crew in spare:
+                crew.close()
 
     def _check_open(self) -> None:
-        if not self._finalizer.alive:
+        if not self._crews:
             raise ValueError(f"the {type(self).__name__} is closed")
+
+    def close(self) -> None:
+        """Free the workers' memory. Dropping the last reference frees it too."""
+        self._runtime.dismiss(self)
+        while self._crews:
+            self._crews.pop().close()
 
     def __enter__(self: _Self) -> _Self:
         return self

@@ -17,6 +17,7 @@ from codedla.drivers.matrix.driver import CodedMatrix
 from codedla.drivers.sum.driver import CodedSum
 from codedla.models import losses
 from codedla.models.losses import Loss, Part
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
 
 _CODES = {
@@ -76,7 +77,7 @@ class Route(NamedTuple):
 
 
 def _parts_each(pool: Pool, X: Any) -> int:
-    if pool._rounds.emulated_share():
+    if runtime.of(pool).emulated_share():
         return copies.MOST_OWN
     entries = X.nnz if scipy.sparse.issparse(X) else X.size
     least = max(_PART_ENTRIES, 4 * X.shape[1])  # each part adds a whole gradient

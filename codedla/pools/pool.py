@@ -2,60 +2,34 @@
 
 import weakref
 from types import TracebackType
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, TypeVar
+
+from numpy.typing import ArrayLike
 
 from codedla import _checks
+from codedla.pools import settings
 from codedla.pools.report import Report
-from codedla.pools.root import roll_call
+from codedla.pools.root.members import Members
 from codedla.pools.root.root import Root
-from codedla.pools.root.rounds import Rounds
+from codedla.pools.root.runtime import RootRuntime
 
 _Self = TypeVar("_Self")
-
-
-class Movable(Protocol):
-    """A driver that keeps blocks, as `Pool.resize` sees it."""
-
-    def _plan(self, hosts: list[str]) -> Any:
-        """Check that it suits workers on these hosts, and send nothing."""
-
-    def _move(self, plan: Any) -> None:
-        """Set up on the workers now in use. If that fails, stay as before."""
 
 
 class Pool:
     """Workers that keep blocks and answer rounds. `run` passes one to its function.
 
-    Drivers use ``_root`` to store blocks and ``_rounds`` to run rounds.
+    Use this class in annotations. To make a pool, call `run`, `LocalPool` or `ServerlessPool`.
     """
 
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._rounds = Rounds(root)
-        # The open drivers, and the workers that each was set up on.
-        self._residents = weakref.WeakKeyDictionary[Movable, list[int]]()
-
-    @staticmethod
-    def _checked(pool: object) -> "Pool":
-        if not isinstance(pool, Pool):
-            raise TypeError(f"the first argument must be a pool, not {type(pool).__name__}")
-        return pool
-
-    @property
-    def _hosts(self) -> list[str]:
-        return [self._root.places[worker].host for worker in self._root.members]
-
-    def _require_mail(self, what: str) -> None:
-        if self._root.route is None:
-            raise ValueError(
-                f"{what} needs workers that can send each other messages, "
-                f"and those of a {type(self).__name__} cannot"
-            )
+        self._runtime = RootRuntime(root)
 
     @property
     def workers(self) -> int:
         """The number of workers in use."""
-        return len(self._root.members)
+        return len(self._root.members.in_use)
 
     def resize(self, workers: int) -> None:
         """Use so many of the launched workers from now on, and move all open drivers to them.
@@ -68,17 +42,10 @@ class Pool:
         ValueError
             If there are not so many, or too few for a driver's ``stragglers``. Nothing changes.
         """
-        workers, root = _checks.integer("workers", workers, 1), self._root
-        with root.call():
+        workers = _checks.integer("workers", workers, 1)
+        with self._root.call():
             self._launch(workers)
-            members = roll_call.choose(root, workers)
-            hosts = [root.places[worker].host for worker in members]
-            stale = [each for each, crew in self._residents.items() if crew != members]
-            plans = [each._plan(hosts) for each in stale]
-            root.use(members)
-            for resident, plan in zip(stale, plans, strict=True):
-                resident._move(plan)
-                self._residents[resident] = members
+            self._runtime.resize(workers)
 
     def _launch(self, workers: int) -> None:
         """Make up the number of launched workers, if this kind of pool can."""
@@ -88,7 +55,8 @@ class Pool:
         return self._root.tally.report()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.workers} workers{', closed' * self._root.closed}>"
+        closed = ", closed" if self._root.closed else ""
+        return f"<{type(self).__name__} of {self.workers} workers{closed}>"
 
     def __copy__(self) -> "Pool":
         return self
@@ -108,7 +76,7 @@ class OwningPool(Pool):
     def close(self) -> None:
         """Stop the workers, and raise any error of theirs that has not been raised."""
         self._finalizer()
-        self._root.raise_last_error()
+        self._root.failures.raise_last()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -123,3 +91,18 @@ class OwningPool(Pool):
             self.close()
         else:
             self._finalizer()
+
+
+def emulate(pool: Pool, seconds: ArrayLike) -> None:
+    """Pace the workers from now on, for commands that learn their number only from the pool."""
+    root = pool._root
+    if root.link.route is None:
+        raise ValueError("serverless workers cannot be paced")
+    paces = settings.paces(seconds, pool.workers, root.members.launched)
+    root.settings = root.settings._replace(emulate=paces)
+    root.tally.emulated = True
+
+
+def members(pool: Pool) -> Members:
+    """For commands that describe a pool."""
+    return pool._root.members

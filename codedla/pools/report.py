@@ -40,18 +40,6 @@ class Tally:
         self._histogram: Counter[int] = Counter()
         self._total = self._longest = 0.0
 
-    def add_code(
-        self,
-        setup_seconds: float,
-        driver: str,
-        code: str,
-        rate: float,
-        tolerance: tuple[int, int, int] = (0, 0, 0),  # stragglers, slow nodes and errors
-        pieces: int = 1,
-    ) -> None:
-        self.setup_seconds += setup_seconds
-        self.codes[(driver, code, rate, *tolerance, pieces)] += 1
-
     def add_round(self, seconds: float, count: int = 1) -> None:
         self._histogram[round(_BINS * math.log(max(seconds, 1e-9)))] += count
         self._total += count * seconds
@@ -131,8 +119,9 @@ class Report:
         width = max([4, *(len(w["host"]) for w in shown)])
         lines = [f"worker  rank  {'host':{width}}  late rounds  used pieces"]
         for w in shown:
-            notes = ["dead"] * w["dead"]
-            notes += [f"wrong in {w['wrong_rounds']} rounds"] * bool(w["wrong_rounds"])
+            notes = ["dead"] if w["dead"] else []
+            if w["wrong_rounds"]:
+                notes.append(f"wrong in {w['wrong_rounds']} rounds")
             lines.append(
                 f"{w['worker']:6}  {w['rank']:4}  {w['host']:{width}}  {w['late_rounds']:11}  "
                 f"{w['used_pieces']:11}  {', '.join(notes)}".rstrip()

@@ -78,7 +78,7 @@ def run(
         count = default_workers() if workers is None else workers
         with (
             LocalPool(count, timeout=timeout, emulate=emulate, grace=grace, trace=trace) as pool,
-            hosts.limited_threads(pool._root.threads[ROOT]),
+            hosts.limited_threads(pool._root.members.threads[ROOT]),
         ):
             return main(pool)
     if comm is None and _running:

@@ -10,7 +10,7 @@ import numpy as np
 from codedla.codes import lt, polar, random_mds
 from codedla.codes.layout import Demand, Layout
 from codedla.stragglers import simulator
-from codedla.stragglers.replay import Schedule
+from codedla.stragglers.replay import Workload
 
 _MOST_SPARSE_BLOCKS = 128  # their decodability is slow to find
 _MOST_COPIES = 4
@@ -21,12 +21,12 @@ class Candidate(NamedTuple):
     arguments: dict[str, Any]
     memory: float  # over the uncoded job's
     parity: int  # blocks that take a pass over the whole matrix to encode
-    schedule: Schedule
+    schedule: Workload
 
 
 def _matrix(scheme: str, arguments: dict[str, Any], layout: Layout) -> Candidate:
     parity = (layout.code.n - layout.code.k) * (arguments.get("code") == "mds")
-    return Candidate(scheme, arguments, 1 / layout.rate, parity, Schedule.of_matrix(layout))
+    return Candidate(scheme, arguments, 1 / layout.rate, parity, Workload.of_matrix(layout))
 
 
 def _matrices(scheme: str, code: str, n: int, sizes: set[tuple[int, int]]) -> Iterator[Candidate]:
@@ -69,7 +69,7 @@ def _all(n: int, memory: float, max_pieces: int) -> Iterator[Candidate]:
             with contextlib.suppress(ValueError):
                 built = simulator.sum_code(code, n, s)
                 arguments = {"code": code, "stragglers": s}
-                yield Candidate(f"sum: {code}", arguments, s + 1, 0, Schedule.of_sum(built))
+                yield Candidate(f"sum: {code}", arguments, s + 1, 0, Workload.of_sum(built))
 
 
 def sparse_codes(n: int, memory: float, max_pieces: int) -> Iterator[Candidate]:

@@ -225,4 +225,4 @@ def _judge(
     gain = f"rounds are {plain.mean / best.mean:.3g} times faster"
     gain = "rounds end that uncoded never would" if plain.mean == math.inf else gain
     text = f"Use {best.scheme}: {gain}, for {best.memory:.3g} times the memory."
-    return True, text + f" It needs {repaid}." * bool(break_even)
+    return True, f"{text} It needs {repaid}." if break_even else text

@@ -9,19 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from codedla import _lateness
 from codedla._checks import Array
 from codedla.codes.code import DenseCode
+from codedla.codes.codec import Codec
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.layout import Layout
 
 FLOPS = 2e10  # a rough rate for the root's dense arithmetic
 _SLAB_ENTRIES = 2**19
-_SUM_SLACK = 1.1  # as in the round loop
 _ALWAYS = -1
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Workload:
     """Arrays by worker and place. A place with no piece names the spare one, ``pieces``."""
 
     pieces: int
@@ -35,7 +36,7 @@ class Schedule:
     dense: bool = False  # decoding m of k own pieces takes about 2 m^2 k operations
 
     @classmethod
-    def of_matrix(cls, layout: Layout) -> "Schedule":
+    def of_matrix(cls, layout: Layout) -> "Workload":
         code, count = layout.code, layout.codewords * layout.code.n
         own = _padded(
             [held[:cut] for held, cut in zip(layout.held, layout.own, strict=True)], count
@@ -46,7 +47,7 @@ class Schedule:
 
         def finish(arrivals: Array) -> Array:
             by_codeword = arrivals[:, :count].reshape(-1, code.n)
-            ends = by_codeword.min(axis=1) if code.k == 1 else code._finish(by_codeword)
+            ends = by_codeword.min(axis=1) if code.k == 1 else Codec(code).finish(by_codeword)
             return ends.reshape(len(arrivals), -1).max(axis=1)
 
         copies = code.k == 1 and layout.codewords > 1
@@ -56,7 +57,7 @@ class Schedule:
         return cls(count, own, next(costs), extra, next(costs), unless, finish, dense=dense)
 
     @classmethod
-    def of_sum(cls, code: GradientCode) -> "Schedule":
+    def of_sum(cls, code: GradientCode) -> "Workload":
         count = 2 * len(code.duties) + len(code.chunks)
         own, extra = [each.own for each in code.duties], [each.extra for each in code.duties]
         return cls(
@@ -148,7 +149,8 @@ def _release(done: Array, before: Array) -> Array:
     """Return when a sum's extra work starts: in a lull, or once all but the suspects are done."""
     ranked = np.sort(done, axis=1)
     following = np.hstack([ranked[:, 1:], np.full((len(done), 1), np.inf)])
-    lull = np.where(following > _SUM_SLACK * ranked, _SUM_SLACK * ranked, np.inf).min(axis=1)
+    due = _lateness.due(ranked, 0.0)
+    lull = np.where(following > due, due, np.inf).min(axis=1)
     suspect = before > 1.5 * np.median(before, axis=1, keepdims=True)
     return np.minimum(np.minimum(lull, ranked[:, -1]), np.where(suspect, 0, done).max(axis=1))
 

@@ -12,7 +12,7 @@ from codedla.codes.gradient import copies
 from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.layout import Layout
-from codedla.stragglers.replay import Schedule
+from codedla.stragglers.replay import Workload
 
 MESSAGE_COST = 1e-4
 JOBS = ("matrix", "sparse", "sum")
@@ -61,11 +61,11 @@ def simulate(
     if is_sum:
         if pieces is not None:
             raise ValueError("a sum takes no pieces")
-        return Schedule.of_sum(sum_code(code, table.shape[1], stragglers)).replay(table, cost)
+        return Workload.of_sum(sum_code(code, table.shape[1], stragglers)).replay(table, cost)
     finite = table[np.isfinite(table)]
     share = float(np.median(finite)) if finite.size else 0.0
     layout = matrix_layout(code, table.shape[1], stragglers, pieces, share)
-    return Schedule.of_matrix(layout).replay(table, cost)
+    return Workload.of_matrix(layout).replay(table, cost)
 
 
 def checked_cost(message_cost: float) -> float:

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from codedla._checks import Array
-from codedla.codes.nonlinear.code import Function, MapCode
+from codedla.codes.nonlinear.code import Function, MapCode, UsersCode
 from codedla.io.sources import Source
 from codedla.io.stored import archives
 from codedla.torch.architectures import Design
@@ -19,7 +19,7 @@ from codedla.torch.networks import Networks
 _KIND, _FORMAT_VERSION = "learned-code", 1
 
 
-class LearnedCode(MapCode):
+class LearnedCode(UsersCode):
     """An approximate code for one model. Get one from `learn_code` or `load`.
 
     Attributes
@@ -40,7 +40,6 @@ class LearnedCode(MapCode):
         self._networks = networks.eval().requires_grad_(False)
         self.k, self.parity = networks.design.k, networks.design.parity
         self.agreement, self.root_cost, self.extra_cost = agreement, root_cost, extra_cost
-        self._n, self._k, self._plain = self.k + self.parity, self.k, list(range(self.k))
 
     def __repr__(self) -> str:
         return (
@@ -76,7 +75,17 @@ class LearnedCode(MapCode):
             except (RuntimeError, TypeError) as error:
                 raise ValueError(f"it is damaged, or is for another model: {error}") from error
 
-    def _encode(self, blocks: Array) -> list[Array]:
+    def _map_code(self) -> MapCode:
+        return _NetworksCode(self._networks)
+
+
+class _NetworksCode(MapCode):
+    def __init__(self, networks: Networks) -> None:
+        self._networks = networks
+        self.k, self.parity = networks.design.k, networks.design.parity
+        self.n, self.plain = self.k + self.parity, list(range(self.k))
+
+    def encode(self, blocks: Array) -> list[Array]:
         shape = tuple(self._networks.design.input_shape)
         if blocks.shape[2:] != shape:
             raise ValueError(
@@ -85,15 +94,15 @@ class LearnedCode(MapCode):
         query = self._networks.encode(_tensor(blocks.swapaxes(0, 1))).numpy()
         return [*blocks, *[query] * self.parity]
 
-    def _function(self, query: int, func: Function) -> Function:
+    def function(self, query: int, func: Function) -> Function:
         return func if query < self.k else partial(_answer, self._networks, query - self.k)
 
-    def _decodes(self, known: Collection[int]) -> bool:
+    def decodes(self, known: Collection[int]) -> bool:
         if self._networks.design.distil and max(known, default=0) >= self.k:
             return True
         return len(known) >= self.k
 
-    def _decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
+    def decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
         networks, shape = self._networks, tuple(self._networks.design.output_shape)
         heard = [j for j in range(self.parity) if self.k + j in answers]
         parities = _tensor(np.stack([answers[self.k + j] for j in heard], 1))

@@ -82,7 +82,7 @@ def test_approximate_codes_say_what_they_guessed(pool, code):
     with CodedMap(pool, np.sin, code=code, k=2, deadline=60) as m:
         assert (m(xs) == np.sin(xs)).all()
     with CodedMap(pool, np.sin, code=code, k=2, deadline=0) as m:
-        with silent(pool, [m._code(10)._plain[1]]):
+        with silent(pool, [m._code(10).plain[1]]):
             ys, reconstructed = m.call(xs)
         assert reconstructed.tolist() == [False] * 5 + [True] * 5
         assert ys.dtype == np.float32
@@ -95,10 +95,10 @@ def test_approximate_codes_say_what_they_guessed(pool, code):
 def test_more_workers_give_less_error(name, most):
     def error(n):
         code, xs = Interpolation(CURVES[name], n, 8, 5), normal((8, 50))
-        answers = dict(enumerate(x * np.sin(x) for x in code._encode(xs)))
-        for query in code._plain[1:6]:
+        answers = dict(enumerate(x * np.sin(x) for x in code.encode(xs)))
+        for query in code.plain[1:6]:
             del answers[query]
-        return np.median(abs(code._decode(answers, list(range(8))) - xs * np.sin(xs))[1:6])
+        return np.median(abs(code.decode(answers, list(range(8))) - xs * np.sin(xs))[1:6])
 
     assert error(200) < min(most, error(20) / 10)
 
@@ -132,7 +132,7 @@ def views(code, data, masks):
     seen = {group: Counter() for group in itertools.combinations(range(5), masks)}
     for drawn in itertools.product(range(prime), repeat=2):
         code._draw = lambda shape, drawn=drawn: np.array(drawn, data.dtype).reshape(shape)
-        shares = np.ravel((code.encode if hasattr(code, "encode") else code._encode)(data))
+        shares = np.ravel(code.encode(data))
         for group, counts in seen.items():
             counts[tuple(shares[list(group)])] += 1
     return seen
@@ -154,7 +154,7 @@ def test_masks_are_fresh_and_cover_the_field():
     drawn = MaskedReedSolomon(4, 1, 1, 17)._draw((2, 2000))
     assert set(drawn.ravel()) == set(range(17))
     code, zeros = PrivateLagrange(3, 1, 1, 1), np.zeros((1, 1), object)
-    assert code._encode(zeros)[0] != code._encode(zeros)[0]
+    assert code.encode(zeros)[0] != code.encode(zeros)[0]
 
 
 @pytest.mark.parametrize("scale", [1, 1e-9, 1e9])
@@ -215,7 +215,7 @@ def test_no_worker_holds_a_private_matrix_as_it_is(pool):
         return block
 
     with CodedMatrix(pool, np.zeros((50, 50), int), code="exact", privacy=1) as coded:
-        pool._root.store(coded._products[0]._key, [dict.fromkeys(range(7), check)])
+        coded._crews[0].store([dict.fromkeys(range(7), check)])
     with pytest.raises(ValueError, match="privacy needs code='exact'"):
         CodedMatrix(pool, np.eye(3), privacy=1)
     with pytest.raises(ValueError, match="needs at least 8 workers"):

@@ -83,7 +83,7 @@ def test_bad_functions(pool):
 
 @pytest.mark.parametrize("stage", ["reading", "dealing"])
 def test_a_worker_that_freezes_is_named(monkeypatch, stage):
-    monkeypatch.setattr("codedla.pools.root.rounds.LEAST_SETUP_TIMEOUT", 1.0)
+    monkeypatch.setattr("codedla.pools.root.patience.LEAST_SETUP_TIMEOUT", 1.0)
     with codedla.LocalPool(3, timeout=60, grace=0.1) as pool:
         victim = worker_pids(pool)[1]
         CodedMatrix(pool, rows_of(np.eye(9)), shape=(9, 9))  # so that imports are done
@@ -140,7 +140,7 @@ def test_a_thousand_workers_take_a_few_plans(monkeypatch, code):
     coded = CodedMatrix(pool, A, stragglers=100, code=code)
     for _ in range(2):
         assert_product(coded @ x, A, x)
-    assert coded._products[0]._decoder.plan.cache_info().misses <= 2 * 4
+    assert coded._products[0]._decoder.codec.plan.cache_info().misses <= 2 * 4
 
 
 def test_auto_leaves_the_dense_code_when_its_solve_would_dominate():

@@ -21,7 +21,7 @@ def opened():
 @pytest.fixture
 def elastic(opened):
     yield opened
-    opened._residents.clear()
+    opened._runtime._residents.clear()
     opened.resize(6)
 
 
@@ -113,4 +113,4 @@ def test_redundancy_is_restored_after_each_loss():
             with frozen(pids[1:2]):
                 assert_product(coded @ x, A, x)
                 assert f(1) == 435
-        assert pool._root.members == [1, 3, 4]
+        assert pool._root.members.in_use == [1, 3, 4]

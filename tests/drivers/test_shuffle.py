@@ -16,7 +16,7 @@ def assert_holds_at_most(shuffle, rows):
             raise AssertionError(f"it holds {len(block.rows)} rows")
         return block
 
-    shuffle._pool._root.store(shuffle._key, [dict.fromkeys(range(shuffle._pool.workers), check)])
+    shuffle._crew.store([dict.fromkeys(range(shuffle._pool.workers), check)])
 
 
 @settings(max_examples=25)
@@ -69,7 +69,7 @@ def test_seeds_copies_and_the_report(pool):
 
 
 def test_a_silent_worker_is_named(monkeypatch):
-    monkeypatch.setattr("codedla.pools.root.root.LEAST_SETUP_TIMEOUT", 1.5)
+    monkeypatch.setattr("codedla.pools.root.patience.LEAST_SETUP_TIMEOUT", 1.5)
     with codedla.LocalPool(3, timeout=60) as pool:
         shuffles = [CodedShuffle(pool, np.arange(300), cache=0.5) for _ in range(3)]
         faults = silent(pool, [1]), frozen(worker_pids(pool)[1:2])

@@ -50,8 +50,8 @@ def test_a_calm_round_is_one_vector_and_one_pass(six, tmp_path, monkeypatch):
             print(part, file=file)
         return x
 
-    monkeypatch.setattr("codedla.pools.root.rounds._HOLD_SECONDS", 30.0)  # so that nobody is late
-    monkeypatch.setattr(six._rounds, "_suspects", set())
+    monkeypatch.setattr("codedla._lateness.HOLD_SECONDS", 30.0)  # so that nobody is late
+    monkeypatch.setattr(six._runtime._rounds, "suspects", set())
     with CodedSum(six, func, range(48), stragglers=2) as f:
         before = six.report().to_dict()["bytes_received"]
         assert (f(np.ones(10**5)) == 48).all()

@@ -40,12 +40,12 @@ def images():
 
 
 def reconstruct(code, model, x, missing):
-    queries = code._encode(x.numpy().reshape(code.k, -1, *x.shape[1:]))
+    queries = code._map_code().encode(x.numpy().reshape(code.k, -1, *x.shape[1:]))
     func = lambda query: model.eval()(torch.tensor(query)).detach().numpy()  # noqa: E731
-    answers = {q: code._function(q, func)(query) for q, query in enumerate(queries)}
+    answers = {q: code._map_code().function(q, func)(query) for q, query in enumerate(queries)}
     left = {q: answer for q, answer in answers.items() if q not in missing}
     wanted = [q for q in missing if q < code.k]
-    return code._decode(left, wanted), np.stack([answers[q] for q in wanted])
+    return code._map_code().decode(left, wanted), np.stack([answers[q] for q in wanted])
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_a_map_refuses_what_the_code_cannot_do(pool, learned):
     with pytest.raises(ValueError, match="parity=2"):
         CodedMap(pool, np.sin, code=learned, stragglers=3)
     with pytest.raises(ValueError, match="learned on inputs of shape"):
-        learned._encode(np.ones((3, 1, 5)))
+        learned._map_code().encode(np.ones((3, 1, 5)))
 
 
 @pytest.mark.launches

@@ -17,7 +17,7 @@ import codedla
 from codedla import CodedMatrix, LocalPool, RoundTimeout, WorkerError
 from codedla.pools import hosts
 from codedla.pools.mpi import launcher
-from codedla.pools.root import root
+from codedla.pools.root import patience
 
 A, X = normal((40, 9)), normal(9)
 WORKERS_MODULES = ", ".join(
@@ -124,7 +124,7 @@ def test_frozen_workers_block_nothing_and_serve_again(pool):
 def test_set_up_times_out_and_closing_ends_a_frozen_worker(monkeypatch):
     with LocalPool(3, timeout=1, grace=0.1) as pool:
         pids = worker_pids(pool)
-        monkeypatch.setattr(root, "LEAST_SETUP_TIMEOUT", 0)
+        monkeypatch.setattr(patience, "LEAST_SETUP_TIMEOUT", 0)
         stop(pids[1:2])
         with pytest.raises(RoundTimeout, match=r"set-up timed out .* worker 1 "):
             CodedMatrix(pool, A)
@@ -132,7 +132,7 @@ def test_set_up_times_out_and_closing_ends_a_frozen_worker(monkeypatch):
 
 
 def test_a_stuck_round_warns(pool, monkeypatch, caplog):
-    monkeypatch.setattr(root, "WARN_SECONDS", 0.3)
+    monkeypatch.setattr(patience, "WARN_SECONDS", 0.3)
     pids, coded = worker_pids(pool), CodedMatrix(pool, A, code="uncoded")
     with ThreadPoolExecutor() as threads:
         with frozen(pids[5:6]):

@@ -105,7 +105,7 @@ def sabotage(driver, held, dying, folder):
         time.sleep(600)
 
     updates = {held: lambda b: update(b, hold), dying: lambda b: update(b, lambda: os._exit(9))}
-    driver._pool._root.store(driver._key, [updates])
+    driver._crew.store([updates])
 
 
 def test_a_polar_product_with_one_call_held_and_one_dead(config, tmp_path, caplog):

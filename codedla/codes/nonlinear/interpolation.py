@@ -39,23 +39,23 @@ CURVES: dict[str, Curve] = {"berrut": berrut, "spline": spline}
 
 class Interpolation(MapCode):
     def __init__(self, curve: Curve, n: int, k: int, lost: int) -> None:
-        self._curve, self._n, self._k, self._needed = curve, n, k, n - lost
+        self._curve, self.n, self.k, self._needed = curve, n, k, n - lost
         # Neighbouring ranks straggle together, so they get points far apart.
         self._points = np.arange(n) * 0.381966 % 1
         ranked = np.argsort(self._points)
         self._points[ranked] = np.linspace(-1, 1, n)
-        self._plain = ranked[((np.arange(k) + 0.5) * n / k).astype(int)].tolist()
-        self._weights = curve(self._points[self._plain], self._points)
+        self.plain = ranked[((np.arange(k) + 0.5) * n / k).astype(int)].tolist()
+        self._weights = curve(self._points[self.plain], self._points)
 
-    def _encode(self, blocks: Array) -> list[Array]:
+    def encode(self, blocks: Array) -> list[Array]:
         queries = np.tensordot(self._weights, blocks, 1).astype(blocks.dtype)
-        queries[self._plain] = blocks
+        queries[self.plain] = blocks
         return list(queries)
 
-    def _decodes(self, known: Collection[int]) -> bool:
+    def decodes(self, known: Collection[int]) -> bool:
         return len(known) >= self._needed
 
-    def _decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
+    def decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
         known = sorted(answers, key=self._points.__getitem__)
-        weights = self._curve(self._points[known], self._points[self._plain][wanted])
+        weights = self._curve(self._points[known], self._points[self.plain][wanted])
         return np.tensordot(weights, np.stack([answers[query] for query in known]), 1)

@@ -21,29 +21,29 @@ _ROUNDINGS = 16  # by which an answer is taken to be off, against its largest en
 
 
 class Lagrange(MapCode):
-    _exact = True
+    exact = True
 
     def __init__(self, n: int, k: int, degree: int) -> None:
-        self._n, self._k, self._degree = n, k, degree
+        self.n, self.k, self._degree = n, k, degree
         points = readout.spread_points(n)
-        self._plain = np.argsort(points)[((np.arange(k) + 0.5) * n / k).astype(int)].tolist()
+        self.plain = np.argsort(points)[((np.arange(k) + 0.5) * n / k).astype(int)].tolist()
         curve, image = chebvander(points, k - 1), chebvander(points, degree * (k - 1))
-        self._weights = np.linalg.solve(curve[self._plain].T, curve.T).T
-        self._readout = Readout(image, image[self._plain], np.ones(n))
+        self._weights = np.linalg.solve(curve[self.plain].T, curve.T).T
+        self._readout = Readout(image, image[self.plain], np.ones(n))
 
-    def _encode(self, blocks: Array) -> list[Array]:
+    def encode(self, blocks: Array) -> list[Array]:
         with np.errstate(all="ignore"):
             queries = np.tensordot(self._weights, blocks, 1).astype(blocks.dtype)
-        queries[self._plain] = blocks
+        queries[self.plain] = blocks
         return list(queries)
 
-    def _function(self, query: int, func: Function) -> Function:
+    def function(self, query: int, func: Function) -> Function:
         return _Checked(func, self._degree)
 
-    def _decodes(self, known: Collection[int]) -> bool:
+    def decodes(self, known: Collection[int]) -> bool:
         return len(known) >= self._readout.k
 
-    def _decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
+    def decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
         """Inputs of very different sizes share a curve, and the large may drown the small."""
         if (weights := self._readout.weights(answers)) is None:
             raise Inaccurate

@@ -23,31 +23,31 @@ _MOST_BITS = 53
 class PrivateLagrange(MapCode):
     """On arrays of residues. Worker w has the point w, and blocks and masks the next ones."""
 
-    _exact = True
+    exact = True
 
     def __init__(self, n: int, k: int, degree: int, masks: int, prime: int = PRIME) -> None:
-        self._n, self._k, self._plain = n, k, []
+        self.n, self.k, self.plain = n, k, []
         self._masks, self._prime, self._needed = masks, prime, degree * (k + masks - 1) + 1
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
         values = [secrets.randbelow(self._prime) for _ in range(math.prod(shape))]
         return np.array(values, object).reshape(shape)
 
-    def _encode(self, blocks: Array) -> list[Array]:
+    def encode(self, blocks: Array) -> list[Array]:
         values = np.concatenate([blocks, self._draw((self._masks, *blocks.shape[1:]))])
-        nodes = range(self._n, self._n + len(values))
-        return list(self._interpolate(nodes, values, range(self._n)))
+        nodes = range(self.n, self.n + len(values))
+        return list(self._interpolate(nodes, values, range(self.n)))
 
-    def _function(self, query: int, func: Function) -> Function:
+    def function(self, query: int, func: Function) -> Function:
         return partial(_over_field, func, self._prime)
 
-    def _decodes(self, known: Collection[int]) -> bool:
+    def decodes(self, known: Collection[int]) -> bool:
         return len(known) >= self._needed
 
-    def _decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
+    def decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
         nodes = list(answers)[: self._needed]
         values = np.stack([answers[node] for node in nodes])
-        return self._interpolate(nodes, values, [self._n + block for block in wanted])
+        return self._interpolate(nodes, values, [self.n + block for block in wanted])
 
     def _interpolate(self, nodes: Collection[int], values: Array, points: Collection[int]) -> Array:
         def gaps(point: int, node: int) -> int:

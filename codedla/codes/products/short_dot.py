@@ -11,7 +11,9 @@ import math
 import numpy as np
 
 from codedla._checks import Array
+from codedla.codes.codec import Encoder
 from codedla.codes.readout import Readout
+from codedla.kernels.rows import combine
 
 _TRIALS, _DRAWS, _SPARES = 1000, 16, 2
 
@@ -36,6 +38,9 @@ class ShortDot:
     @property
     def rate(self) -> float:
         return self.m / len(self.holders[0])
+
+    def encoder(self, group: int) -> Encoder:
+        return Encoder(functools.partial(combine, self.weights[group]), self.weights[group])
 
     def groups(self, worker: int) -> list[int]:
         return sorted((worker - step) % self.n for step in range(len(self.holders[0])))

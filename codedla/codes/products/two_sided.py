@@ -26,7 +26,7 @@ _TRIALS, _POLAR_TRIALS = 1000, 5000
 _DRAWS, _SPARES = 8, 2
 
 
-class Job(NamedTuple):
+class Problem(NamedTuple):
     shape: tuple[int, int, int]  # A's rows, the inner dimension, and B's columns
     workers: int
     lost: int
@@ -62,71 +62,73 @@ class TwoSided:
                 self.plain = list(range(a * b))
 
 
-def _cuts(job: Job, most: int) -> list[tuple[int, int]]:
+def _cuts(problem: Problem, most: int) -> list[tuple[int, int]]:
     """List the cuts into at most so many blocks, best first, but those of both sides before all."""
     cuts = [
         (a, b)
-        for a in range(1, min(most, job.shape[0]) + 1)
-        for b in range(1, min(most // a, job.shape[2]) + 1)
+        for a in range(1, min(most, problem.shape[0]) + 1)
+        for b in range(1, min(most // a, problem.shape[2]) + 1)
     ]
-    return sorted(cuts, key=lambda cut: (min(cut) == 1, job.seconds(cut[0], 1, cut[1])))
+    return sorted(cuts, key=lambda cut: (min(cut) == 1, problem.seconds(cut[0], 1, cut[1])))
 
 
 def _plain(a: int, b: int) -> tuple[Array, Array]:
     return np.repeat(np.eye(a), b, axis=0), np.tile(np.eye(b), (a, 1))
 
 
-def _khatri_rao(job: Job) -> Iterator[TwoSided]:
-    spares = _SPARES if math.comb(job.workers, job.lost) > _TRIALS else 0
-    left = job.workers - job.lost
-    for a, b in _cuts(job, max(left - spares, min(left, 4))):
+def _khatri_rao(problem: Problem) -> Iterator[TwoSided]:
+    spares = _SPARES if math.comb(problem.workers, problem.lost) > _TRIALS else 0
+    left = problem.workers - problem.lost
+    for a, b in _cuts(problem, max(left - spares, min(left, 4))):
         for seed in range(_DRAWS):
             random = np.random.RandomState(seed)
             sides = [
-                np.vstack([plain, random.standard_normal((job.workers - a * b, plain.shape[1]))])
+                np.vstack(
+                    [plain, random.standard_normal((problem.workers - a * b, plain.shape[1]))]
+                )
                 for plain in _plain(a, b)
             ]
             yield TwoSided("khatri-rao", *sides)  # type: ignore[arg-type]
 
 
-def _polynomial(job: Job) -> Iterator[TwoSided]:
-    series = chebvander(readout.spread_points(job.workers), job.workers)
-    most = job.workers - job.lost
-    for a, b in _cuts(job, most):
+def _polynomial(problem: Problem) -> Iterator[TwoSided]:
+    series = chebvander(readout.spread_points(problem.workers), problem.workers)
+    most = problem.workers - problem.lost
+    for a, b in _cuts(problem, most):
         if a * b <= most:
             yield TwoSided("polynomial", series[:, :a], series[:, : a * b : a])
             most = min(most, a * b - a * b // 16)  # that one failed, and so would others like it
 
 
-def _polar(job: Job) -> Iterator[TwoSided]:
+def _polar(problem: Problem) -> Iterator[TwoSided]:
     generator = functools.cache(lambda n, k: Polar(n, k).encode(np.eye(k)))
-    workers, most = np.arange(job.workers), job.workers - job.lost
-    for a, b in _cuts(job, most):
+    workers, most = np.arange(problem.workers), problem.workers - problem.lost
+    for a, b in _cuts(problem, most):
         if a * b > most:
             continue
         # The grids that spread the redundancy over both sides most evenly.
-        heights = range(a, job.workers // b + 1)
-        for height in sorted(heights, key=lambda h: abs(h / a - job.workers // h / b))[:4]:
-            width = job.workers // height
+        heights = range(a, problem.workers // b + 1)
+        for height in sorted(heights, key=lambda h: abs(h / a - problem.workers // h / b))[:4]:
+            width = problem.workers // height
             rows, columns = np.divmod(workers % (height * width), width)
             yield TwoSided("polar", generator(height, a)[rows], generator(width, b)[columns])
         most = min(most, a * b - a * b // 16)
 
 
-def _matdot(job: Job) -> Iterator[TwoSided]:
-    count = min((job.workers - job.lost + 1) // 2, job.shape[1])
+def _matdot(problem: Problem) -> Iterator[TwoSided]:
+    count = min((problem.workers - problem.lost + 1) // 2, problem.shape[1])
     while count:
-        series = chebvander(readout.spread_points(job.workers), count - 1)
+        series = chebvander(readout.spread_points(problem.workers), count - 1)
         series[:, 1:] *= math.sqrt(2)
         yield TwoSided("matdot", series, series, inner=True)
         count -= 1 + count // 16
 
 
-def _uncoded(job: Job) -> Iterator[TwoSided]:
-    yield TwoSided("uncoded", *_plain(*_cuts(job, job.workers)[0]))
+def _uncoded(problem: Problem) -> Iterator[TwoSided]:
+    yield TwoSided("uncoded", *_plain(*_cuts(problem, problem.workers)[0]))
 
 
-_Candidates: TypeAlias = Callable[[Job], Iterator[TwoSided]]
+_Candidates: TypeAlias = Callable[[Problem], Iterator[TwoSided]]
 SCHEMES: dict[str, _Candidates] = {
     "khatri-rao": _khatri_rao,
     "polynomial": _polynomial,
@@ -137,12 +139,16 @@ SCHEMES: dict[str, _Candidates] = {
 
 
 @functools.lru_cache(maxsize=8)
-def build(name: str, job: Job) -> TwoSided:
+def build(name: str, problem: Problem) -> TwoSided:
     if name == "auto":
-        codes = [build(each, job) for each in ("khatri-rao", "matdot")]
-        return min(codes, key=lambda code: job.seconds(*code.cuts))
-    ring = np.argsort(readout.spread_points(job.workers))  # a run of points is the worst to lose
+        codes = [build(each, problem) for each in ("khatri-rao", "matdot")]
+        return min(codes, key=lambda code: problem.seconds(*code.cuts))
+    ring = np.argsort(
+        readout.spread_points(problem.workers)
+    )  # a run of points is the worst to lose
     trials = _POLAR_TRIALS if name == "polar" else _TRIALS
-    ones = np.ones((job.workers, 1))
-    candidates = itertools.chain(SCHEMES[name](job), [TwoSided(name, ones, ones)])
-    return next(c for c in candidates if c.readout.survives(job.lost, job.gain, trials, ring))
+    ones = np.ones((problem.workers, 1))
+    candidates = itertools.chain(SCHEMES[name](problem), [TwoSided(name, ones, ones)])
+    return next(
+        c for c in candidates if c.readout.survives(problem.lost, problem.gain, trials, ring)
+    )

@@ -14,10 +14,11 @@ from codedla._checks import Array
 from codedla.codes import readout, schemes
 from codedla.codes.layout import Demand, Layout
 from codedla.drivers.differences.worker import DifferencesBlock, Point, Space
-from codedla.drivers.matrix.collector import Decoder, Replies
+from codedla.drivers.matrix.collector import Decoder, ProductCollector
 from codedla.drivers.matrix.worker import Share
 from codedla.drivers.resident import Resident
 from codedla.pools.pool import Pool
+from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
 
 _NAMES = ("polar", "mds", "uncoded")
@@ -104,9 +105,10 @@ class CodedDifferences(Resident):
         demand = dataclasses.replace(demand, own=own, gain=_MOST_GAIN)
         return demand, schemes.layout(self._name, demand)
 
-    def _set_up(self, plan: tuple[Demand, Layout], data: None) -> None:
-        (demand, layout), root, start = plan, self._pool._root, time.monotonic()
-        code, self._decoder = layout.code, Decoder(layout, demand)
+    def _set_up(self, plan: tuple[Demand, Layout], data: None) -> list[Coding]:
+        demand, layout = plan
+        self._decoder, self._crew = Decoder(layout, demand), self._new_crew()
+        code = layout.code
         generator = code.encode(np.eye(code.k))
         self._length = float(np.linalg.norm(generator, axis=1).max())
         # Random signs make the cross terms of an estimate cancel.
@@ -120,11 +122,9 @@ class CodedDifferences(Resident):
             }
             share = Share(held, own, layout.piece_cost)
             blocks[worker] = DifferencesBlock(self._func, space, share, rows)
-        root.store(self._key, [blocks])
-        seconds, pieces = time.monotonic() - start, max(map(len, layout.held))
-        root.tally.add_code(
-            seconds, "CodedDifferences", self._name, layout.rate, demand.tolerance, pieces
-        )
+        self._crew.store([blocks])
+        pieces = max(map(len, layout.held))
+        return [Coding("CodedDifferences", self._name, layout.rate, demand.tolerance, pieces)]
 
     def __call__(self, x: ArrayLike, *args: Any) -> Array:
         """Return the gradient at x, in x's shape."""
@@ -145,21 +145,20 @@ class CodedDifferences(Resident):
         """
         self._check_open()
         due = time.monotonic() + _checks.amount("deadline", deadline, zero=True)
-        point, replies = self._point(x, args), Replies(self._decoder, _MOST_GAIN, due=due)
-        self._pool._rounds.run(self._key, point, replies)
+        point = self._point(x, args)
+        collector = ProductCollector(self._decoder, _MOST_GAIN, due=due)
+        self._crew.run(point, collector)
 
-        code, (slots, pieces) = self._decoder.layout.code, self._signs.shape
-        values = (value for blocks in replies.blocks for value in blocks.values())
+        slots, pieces = self._signs.shape
+        values = (value for blocks in collector.blocks for value in blocks.values())
         shape = next((value.shape[1:] for value in values if value is not None), ())
-        changes, lost = np.empty((pieces, slots * math.prod(shape))), np.zeros(pieces)
-        for codeword, arrived in enumerate(replies.blocks):
-            members = slice(codeword * code.k, (codeword + 1) * code.k)
-            zero = np.zeros(changes.shape[1])
-            blocks = {i: zero if value is None else value.ravel() for i, value in arrived.items()}
-            if codeword in replies.plans:
-                code._recover(changes[members], blocks, replies.plans[codeword])
-            else:
-                lost[members] = code._estimate(changes[members], blocks)
+        changes = np.empty((pieces, slots * math.prod(shape)))
+        zero = np.zeros(changes.shape[1])
+        codewords = [
+            {index: zero if value is None else value.ravel() for index, value in blocks.items()}
+            for blocks in collector.blocks
+        ]
+        lost, _ = self._decoder.codec.decode(changes, codewords, collector.plans)
         found = changes.reshape(pieces, slots, -1).T * self._signs
         found = found.reshape(len(found), -1)[:, : self._rank]
         found = np.divide(found, point.steps, np.zeros_like(found), where=point.steps > 0)

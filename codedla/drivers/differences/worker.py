@@ -13,7 +13,7 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.drivers.matrix.worker import Share
-from codedla.pools.wire.messages import Step, Work
+from codedla.pools.work import Step, Work
 
 _BATCH_DIRECTIONS, _BATCH_ENTRIES = 32, 2**20
 

@@ -9,13 +9,13 @@ import numpy as np
 from codedla._checks import Array
 from codedla.codes.nonlinear.code import MapCode
 from codedla.drivers.map.worker import Queries
-from codedla.pools.root.rounds import Collector
+from codedla.pools.work import Collector
 
 # Before it approximates, a call waits so many times as long as it has taken, and this much more.
 _PATIENCE, _LEAST_SECONDS = 2.0, 0.05
 
 
-class Copied(Collector):
+class CopiesCollector(Collector):
     """Plain inputs, each on ``copies`` workers. With workers to spare, all copies start at once."""
 
     def __init__(self, xs: Array, workers: int, copies: int) -> None:
@@ -25,10 +25,8 @@ class Copied(Collector):
 
     def queries(self, worker: int) -> Queries:
         blocks, cost = self._blocks, self._workers / len(self._blocks)
-        if self._at_once:
-            own = [worker % len(blocks)] * (worker < len(blocks) * self._copies)
-        else:
-            own = [worker] * (worker < len(blocks))
+        starters = len(blocks) * self._copies if self._at_once else len(blocks)
+        own = [worker % len(blocks)] if worker < starters else []
         extra = {piece: blocks[piece] for piece in self.wanted(worker)}
         return Queries({piece: blocks[piece] for piece in own}, extra, False, cost)
 
@@ -48,53 +46,51 @@ class Copied(Collector):
         return ys, np.zeros(len(ys), bool)
 
 
-class Coded(Collector):
+class CodewordsCollector(Collector):
     """As many codewords as the workers have room for. The last input is repeated to fill them."""
 
     def __init__(self, xs: Array, workers: int, code: MapCode, deadline: float | None) -> None:
         self._start, self._code, self._count = time.monotonic(), code, len(xs)
-        self._deadline, self._size = deadline, math.ceil(len(xs) / (workers // code._n * code._k))
+        self._deadline, self._size = deadline, math.ceil(len(xs) / (workers // code.n * code.k))
         self._cost, blocks = workers * self._size / len(xs), math.ceil(len(xs) / self._size)
-        self._blocks = [range(min(code._k, left)) for left in range(blocks, 0, -code._k)]
-        rows = np.minimum(np.arange(len(self._blocks) * code._k * self._size), len(xs) - 1)
-        codewords = xs[rows.reshape(-1, code._k, self._size)]
-        self._queries = [query for each in codewords for query in code._encode(each)]
+        self._blocks = [range(min(code.k, left)) for left in range(blocks, 0, -code.k)]
+        rows = np.minimum(np.arange(len(self._blocks) * code.k * self._size), len(xs) - 1)
+        codewords = xs[rows.reshape(-1, code.k, self._size)]
+        self._queries = [query for each in codewords for query in code.encode(each)]
         self._answers: list[dict[int, Array]] = [{} for _ in codewords]
 
     def queries(self, worker: int) -> Queries:
         return Queries(dict(enumerate(self._queries[worker : worker + 1])), {}, True, self._cost)
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
-        codeword, query = divmod(worker, self._code._n)
+        codeword, query = divmod(worker, self._code.n)
         self._answers[codeword][query] = value
         return True
 
     def _missing(self, codeword: int) -> list[int]:
-        plain, answers = self._code._plain, self._answers[codeword]
+        plain, answers = self._code.plain, self._answers[codeword]
         return [
             block for block in self._blocks[codeword] if not plain or plain[block] not in answers
         ]
 
     def enough(self, finished: int) -> bool:
         short = [answers for c, answers in enumerate(self._answers) if self._missing(c)]
-        if not all(map(self._code._decodes, short)):
+        if not all(map(self._code.decodes, short)):
             return False
         if self.due == math.inf:
             usual = _PATIENCE * (time.monotonic() - self._start) + _LEAST_SECONDS
             self.due = self._start + (usual if self._deadline is None else self._deadline)
-        return self._code._exact or not short
+        return self._code.exact or not short
 
     def result(self) -> tuple[Array, Array]:
         outputs, decoded = [], []
         for codeword, answers in enumerate(self._answers):
             missing = self._missing(codeword)
             found = dict(
-                zip(missing, self._code._decode(answers, missing) if missing else [], strict=True)
+                zip(missing, self._code.decode(answers, missing) if missing else [], strict=True)
             )
             for block in self._blocks[codeword]:
-                outputs.append(
-                    found[block] if block in found else answers[self._code._plain[block]]
-                )
+                outputs.append(found[block] if block in found else answers[self._code.plain[block]])
                 decoded.append(block in found)
         first = self._answers[0][min(self._answers[0])].dtype  # decoding must not change it
         ys = np.concatenate(

@@ -1,6 +1,5 @@
 """`CodedMap`: a nonlinear function of a batch, without waiting for stragglers."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,16 +11,17 @@ from codedla._checks import Array
 from codedla.codes import readout, schemes
 from codedla.codes.layout import Demand
 from codedla.codes.nonlinear import lagrange
-from codedla.codes.nonlinear.code import Inaccurate, MapCode
+from codedla.codes.nonlinear.code import Inaccurate, MapCode, UsersCode, map_code
 from codedla.codes.nonlinear.interpolation import CURVES, Interpolation
 from codedla.codes.nonlinear.private import FixedPoint, PrivateLagrange
 from codedla.drivers.map import Outputs
-from codedla.drivers.map.collector import Coded, Copied
+from codedla.drivers.map.collector import CodewordsCollector, CopiesCollector
 from codedla.drivers.map.worker import Batched, MapBlock
 from codedla.drivers.resident import Resident
 from codedla.pools.pool import Pool
-from codedla.pools.root.rounds import Each
+from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
+from codedla.pools.work import PerWorker
 
 _NAMES = ("lagrange", *CURVES, "repetition", "uncoded")
 _MOST_DEGREE = 64
@@ -72,7 +72,7 @@ class CodedMap(Resident):
         func: Callable[[Any], Any],
         *,
         stragglers: int = 1,
-        code: str | MapCode = "auto",
+        code: str | UsersCode = "auto",
         degree: int | None = None,
         privacy: int = 0,
         bits: int = 40,
@@ -87,7 +87,7 @@ class CodedMap(Resident):
         self._k = None if k is None else _checks.integer("k", k, 1)
         if deadline is not None:
             deadline = _checks.amount("deadline", deadline, zero=True)
-        self._learned = code if isinstance(code, MapCode) else None
+        self._learned = map_code(code)
         if self._learned is None:
             _checks.choice("code", code, ["auto", *_NAMES])
         name = "learned" if self._learned else str(code)
@@ -107,13 +107,11 @@ class CodedMap(Resident):
         workers, lost, code = demand.workers, demand.lost, self._learned
         if self._name == "lagrange" or self._name in CURVES:
             readout.check_workers(f"code={self._name!r}", workers)
-        if code is not None and lost > code._n - code._k:
-            raise ValueError(
-                f"the code has parity={code._n - code._k}, so cannot do without {lost}"
-            )
+        if code is not None and lost > code.n - code.k:
+            raise ValueError(f"the code has parity={code.n - code.k}, so cannot do without {lost}")
         what, least = f"k={self._k}", (self._k or 1) + lost
         if code is not None:
-            what, least = "the learned code", code._n
+            what, least = "the learned code", code.n
         elif self._privacy:
             what = f"privacy={self._privacy} at degree {self._degree}"
             least = self._degree * self._privacy + 1 + lost
@@ -134,16 +132,16 @@ class CodedMap(Resident):
             return Interpolation(CURVES[self._name], workers, min(k, inputs), lost)
         return self._learned
 
-    def _set_up(self, plan: Demand, data: None) -> None:
-        self._demand, root, start = plan, self._pool._root, time.monotonic()
+    def _set_up(self, plan: Demand, data: None) -> list[Coding]:
+        self._demand, self._crew = plan, self._new_crew()
         code, func = self._code(plan.workers), self._func
         blocks: dict[int, Any] = {
-            w: MapBlock(func, func if code is None else code._function(w % code._n, func))
+            w: MapBlock(func, func if code is None else code.function(w % code.n, func))
             for w in range(plan.workers)
         }
-        root.store(self._key, [blocks])
-        rate = 1 / (plan.lost + 1) if code is None else code._k / code._n
-        root.tally.add_code(time.monotonic() - start, "CodedMap", self._name, rate, plan.tolerance)
+        self._crew.store([blocks])
+        rate = 1 / (plan.lost + 1) if code is None else code.k / code.n
+        return [Coding("CodedMap", self._name, rate, plan.tolerance)]
 
     def __call__(self, xs: ArrayLike) -> Array:
         """Return the outputs for a batch, shape (count, ...)."""
@@ -164,19 +162,19 @@ class CodedMap(Resident):
         if self._privacy:
             field = FixedPoint(self._func, batch, self._degree, self._bits)
             assert code is not None
-            ys, reconstructed = self._round(Coded(field.inputs, workers, code, None))
+            ys, reconstructed = self._round(CodewordsCollector(field.inputs, workers, code, None))
             return Outputs(field.outputs(ys), reconstructed)
         if code is not None:
             batch = batch.astype(_checks.floating("xs", batch.dtype), copy=False)
-            if not (code._exact or np.isfinite(batch).all()):
+            if not (code.exact or np.isfinite(batch).all()):
                 raise ValueError("xs contains NaN or infinity, which would spread to other outputs")
             try:
-                return self._round(Coded(batch, workers, code, self._deadline))
+                return self._round(CodewordsCollector(batch, workers, code, self._deadline))
             except Inaccurate:
                 pass
-        copied = Copied(batch.copy(), workers, self._demand.lost + 1)
+        copied = CopiesCollector(batch.copy(), workers, self._demand.lost + 1)
         return self._round(copied, again=code is not None)
 
-    def _round(self, call: Coded | Copied, again: bool = False) -> Outputs:
-        self._pool._rounds.run(self._key, Each(call.queries), call, again=again)
+    def _round(self, call: CodewordsCollector | CopiesCollector, again: bool = False) -> Outputs:
+        self._crew.run(PerWorker(call.queries), call, again=again)
         return Outputs(*call.result())

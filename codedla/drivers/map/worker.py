@@ -9,7 +9,7 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes.nonlinear.code import Function
-from codedla.pools.wire.messages import Step, Work
+from codedla.pools.work import Step, Work
 
 
 class Batched:

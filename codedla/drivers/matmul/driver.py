@@ -8,14 +8,16 @@ import numpy as np
 from codedla._checks import Array
 from codedla.codes import accuracy, readout, schemes
 from codedla.codes.products import two_sided
-from codedla.drivers.matmul.collector import Answers
+from codedla.drivers.answers import ReadoutCollector
 from codedla.drivers.matmul.worker import Factors
 from codedla.drivers.matrix.worker import roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
 from codedla.kernels.rows import combine
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
-from codedla.pools.root.rounds import Each
+from codedla.pools.runtime import Coding
+from codedla.pools.work import PerWorker
 
 _MULTIPLY_ADDS = 1e10  # a second, on a worker
 
@@ -52,7 +54,8 @@ def matmul(
     array([[2., 1.],
            [4., 3.]])
     """
-    hosts = Pool._checked(pool)._hosts
+    workers = runtime.of(pool)
+    hosts = runtime.hosts(workers)
     demand = schemes.check(code, hosts, stragglers, slow_nodes, 0, two_sided.SCHEMES)
     readout.check_workers("matmul", demand.workers)
     B = Operand.read("B", B)
@@ -68,9 +71,9 @@ def matmul(
     sides = _Side.of(left, "A", "row"), _Side.of(right.transposed(), "B", "column")
     # Both sides are scaled, so their rows' norms may each be a half.
     limit = accuracy.gain_limit(np.float64, 2 * roundings(p))
-    seconds = pool._rounds.emulated_share() or m * p * q / (demand.workers * _MULTIPLY_ADDS)
+    seconds = workers.emulated_share() or m * p * q / (demand.workers * _MULTIPLY_ADDS)
     chosen = two_sided.build(
-        code, two_sided.Job((m, p, q), len(hosts), demand.lost, limit, seconds)
+        code, two_sided.Problem((m, p, q), len(hosts), demand.lost, limit, seconds)
     )
     work = dtype if code == "uncoded" else np.promote_types(dtype, np.float64)
     rows, inner, columns = chosen.cuts
@@ -81,10 +84,10 @@ def matmul(
     def factors(w: int) -> Factors:
         return Factors(firsts[w], others[w], cost) if w < len(firsts) else Factors(None, None, 0)
 
-    answers = Answers(chosen.readout, limit, chosen.plain)
-    pool._rounds.run(None, Each(factors), answers)
+    answers = ReadoutCollector(chosen.readout, limit, chosen.plain)
+    workers.crew().run(PerWorker(factors), answers)
     rate = math.prod(chosen.cuts) / len(firsts)
-    pool._root.tally.add_code(0.0, "matmul", chosen.name, rate, demand.tolerance)
+    workers.record([Coding("matmul", chosen.name, rate, demand.tolerance)], 0.0)
     C = np.empty((m, q), dtype)
     for number, block in enumerate(answers.decode()):
         (top, start), (height, width) = divmod(number, columns), block.shape

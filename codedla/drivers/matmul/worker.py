@@ -6,7 +6,7 @@ import numpy as np
 
 from codedla._checks import Array
 from codedla.drivers.matrix.worker import dense_product
-from codedla.pools.wire.messages import Step, Work
+from codedla.pools.work import Step, Work
 
 _STEP = 2**29  # multiply-adds between looks for the end of the round
 _LEAST_ROWS = 256

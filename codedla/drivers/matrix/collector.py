@@ -1,16 +1,15 @@
 """The pieces that have arrived in one round, and whether they are enough."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from codedla._checks import Array
-from codedla.codes.code import Plan, sorted_indices
+from codedla.codes.code import Decoding
+from codedla.codes.codec import Codec
 from codedla.codes.layout import Demand, Layout
-from codedla.pools.root.rounds import Collector
+from codedla.pools.work import Collector
 
-_PLANS = 64  # the same workers tend to be late again
 _RETRY_SHARE = 64
 
 
@@ -19,11 +18,8 @@ class Decoder:
 
     def __init__(self, layout: Layout, demand: Demand) -> None:
         self.layout = layout
-        self.needed = layout.code.k + layout.code._masks + 2 * demand.errors
+        self.codec = code = Codec(layout.code, demand.errors)
         self.guaranteed = demand.workers - demand.lost
-        code = layout.code
-        self.copy_of: list[int] = code._copy_of.tolist()
-        self.plan = functools.lru_cache(_PLANS)(lambda known: code._plan(sorted_indices(known)))
         # By codeword: the pieces in someone's own share, as (index, worker, place in its order).
         self.own: list[list[tuple[int, int, int]]] = [[] for _ in range(layout.codewords)]
         for worker, held in enumerate(layout.held):
@@ -32,7 +28,7 @@ class Decoder:
                 self.own[codeword].append((index, worker, place))
 
 
-class Replies(Collector):
+class ProductCollector(Collector):
     """A round's collector. It wants a plan within the gain ``limit`` for every codeword.
 
     Once no more pieces are sure to come, plans within ``fallback`` also end the round, and
@@ -49,7 +45,7 @@ class Replies(Collector):
         self._decoder, self._limit, self._fallback, self.due = decoder, limit, fallback, due
         self._n = decoder.layout.code.n
         self.blocks: list[dict[int, Array]] = [{} for _ in range(decoder.layout.codewords)]
-        self.plans: dict[int, Plan] = {}
+        self.plans: dict[int, Decoding] = {}
         self.senders: dict[tuple[int, int], int] = {}  # by (codeword, index)
         self.gain = 1.0  # the largest of the plans'
         self.too_noisy = False
@@ -71,7 +67,7 @@ class Replies(Collector):
         """Return the data pieces in order, if all have arrived as they are."""
         if not self.complete or self._mixed:
             return None
-        copy_of, k = self._decoder.copy_of, self._decoder.layout.code.k
+        copy_of, k = self._decoder.codec.copy_of, self._decoder.layout.code.k
         by_place = ({copy_of[index]: value for index, value in b.items()} for b in self.blocks)
         return [values[place] for values in by_place for place in range(k)]
 
@@ -87,12 +83,13 @@ class Replies(Collector):
         return True
 
     def enough(self, finished: int) -> bool:
-        last, changed, self._changed = finished >= self._decoder.guaranteed, self._changed, set()
+        last = finished >= self._decoder.guaranteed
+        changed, self._changed = self._changed, set()
         for codeword in changed:
             count = len(self.blocks[codeword])
             if count < self._retry.get(codeword, 0) and not last:
                 self._changed.add(codeword)
-            elif count >= self._decoder.needed:
+            elif count >= self._decoder.codec.needed:
                 self._try(codeword)
         if self._noisy and last:
             self.too_noisy = len(self._noisy) + len(self.plans) == len(self.blocks)
@@ -100,8 +97,8 @@ class Replies(Collector):
 
     def _try(self, codeword: int) -> None:
         blocks = self.blocks[codeword]
-        if (plan := self._decoder.plan(frozenset(blocks))) is None:
-            self._watchers[codeword] = watcher = self._decoder.layout.code._watcher()
+        if (plan := self._decoder.codec.plan(frozenset(blocks))) is None:
+            self._watchers[codeword] = watcher = self._decoder.codec.watcher()
             for index in blocks:
                 watcher(index)
         elif plan.gain <= self._limit:

@@ -18,11 +18,14 @@ from codedla.drivers.matrix.exact_product import ExactProduct
 from codedla.drivers.matrix.float_product import DenseProduct, FloatProduct, SparseProduct
 from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
 from codedla.drivers.matrix.parallel.worker import RowFunction
-from codedla.drivers.matrix.product import Product, Progress
+from codedla.drivers.matrix.product import Assignment, Product, Progress
 from codedla.drivers.matrix.recall import recall
 from codedla.drivers.matrix.short_dot_product import ShortDotProduct
 from codedla.drivers.operands.operand import Operand
+from codedla.drivers.resident import Resident
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
+from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
 
 _Product: TypeAlias = Product | ShortDotProduct
@@ -30,7 +33,7 @@ _KINDS: dict[str, Callable[..., _Product]] = {"exact": ExactProduct, "short-dot"
 _NAMES = (*schemes.SCHEMES, "short-dot")
 
 
-class CodedMatrix(LinearOperator):
+class CodedMatrix(Resident, LinearOperator):
     """A matrix whose products do not wait for stragglers.
 
     Each entry of a product is right to 1e-10 (1e-4 if the result is of single precision) times
@@ -91,7 +94,7 @@ class CodedMatrix(LinearOperator):
         dtype: DTypeLike | None = None,
         progress: Callable[[float], object] | None = None,
     ) -> None:
-        self._pool = Pool._checked(pool)
+        runtime.of(pool)
         if progress is not None:
             _checks.function("progress", progress)
         self._source = source = _source(A, shape, dtype)
@@ -100,72 +103,54 @@ class CodedMatrix(LinearOperator):
             code = "repetition" if self._sparse else "rs"
         self._code, self._adjoint_too = code, bool(adjoint)
         self._asked = stragglers, slow_nodes, errors, privacy, schemes.check_pieces(pieces)
-        demand = self._plan(pool._hosts)
-        if demand.privacy and (code != "exact" or pieces not in (None, 1)):
+        if _checks.integer("privacy", privacy, 0) and (code != "exact" or pieces not in (None, 1)):
             raise ValueError("privacy needs code='exact', and one piece on each worker")
         result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
-        super().__init__(result, source.shape)
-        self._products = self._set_up(demand, progress or (lambda done: None))
-        pool._residents[self] = pool._root.members
+        LinearOperator.__init__(self, result, source.shape)
+        Resident.__init__(self, pool, progress)
 
     def _plan(self, hosts: list[str]) -> Demand:
         stragglers, slow_nodes, errors, privacy, pieces = self._asked
         demand = schemes.check(self._code, hosts, stragglers, slow_nodes, errors, _NAMES)
         return dataclasses.replace(schemes.with_privacy(demand, privacy), pieces=pieces)
 
-    def _set_up(self, demand: Demand, progress: Progress) -> list[_Product]:
+    def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
         kind, source = self._route()
         sources = [source, source.transposed()] if self._adjoint_too else [source]
-        products = [kind(self._pool, each, self._code, demand) for each in sources]
+        self._products = [
+            kind(Assignment(self._runtime, self._new_crew(), self._code, plan), each)
+            for each in sources
+        ]
 
         def advance(finished: int, done: float) -> None:
-            progress((finished + done) / len(sources))
+            if data is not None:
+                data((finished + done) / len(sources))
 
-        try:
-            for index, each in enumerate(sources):
-                products[index].store(each, partial(advance, index))
-        except BaseException:
-            for product in products:
-                product.close()
-            raise
-        return products
+        return [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sources)]
 
     def _route(self) -> tuple[Callable[..., _Product], Any]:
         """Choose the kind of product, and what it reads the matrix from."""
-        source, route = self._source, self._pool._root.route
+        source, route = self._source, self._runtime.route
         kind = _KINDS.get(self._code, DenseProduct)
         if isinstance(source, RowFunction):
             if kind is DenseProduct and route is not None and min(source.shape):
                 return ParallelProduct, source
             return kind, Operand(source.opened()(*map(range, source.shape)))
         file = source.file if kind is DenseProduct and route == "direct" else None
-        if file and all_see(self._pool, file):
+        if file and all_see(self._runtime.crew(), file):
             return ParallelProduct, file
         copies = self._sparse and self._code in ("repetition", "uncoded")
         return SparseProduct if copies else kind, source
 
-    def _move(self, plan: Demand) -> None:
+    def _recall(self) -> None:
         if isinstance(self._source, Operand):
-            with self._pool._rounds.setting_up():
-                self._source = recall(
-                    self._source, self._products[0].multiply, self._code == "exact"
-                )
-        before, self._products = self._products, self._set_up(plan, lambda done: None)
-        for product in before:
-            product.close()
+            self._source = recall(self._source, self._products[0].multiply, self._code == "exact")
 
     def close(self) -> None:
         """Free the workers' memory. A matrix that is no longer referred to frees it too."""
-        self._pool._residents.pop(self, None)
+        super().close()
         self._source = Operand(np.empty((0, 0)))
-        while self._products:
-            self._products.pop().close()
-
-    def __enter__(self) -> "CodedMatrix":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._products = []
 
     def estimate(self, x: ArrayLike, deadline: float) -> tuple[Array, float]:
         """Return the best guess of ``A @ x`` from what arrives within ``deadline`` seconds.

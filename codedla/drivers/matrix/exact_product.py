@@ -7,20 +7,19 @@ travel as further columns of the same round; a smaller one uses fewer primes.
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from codedla._checks import Array
+from codedla.codes.codec import Codec
 from codedla.codes.finite_reed_solomon import FiniteReedSolomon
-from codedla.codes.layout import Demand
 from codedla.codes.masked import MaskedReedSolomon
 from codedla.drivers.matrix import encoding
-from codedla.drivers.matrix.collector import Replies
-from codedla.drivers.matrix.product import Batch, Product
+from codedla.drivers.matrix.collector import ProductCollector
+from codedla.drivers.matrix.product import Assignment, Batch, Product
+from codedla.drivers.matrix.slabs import Layer
 from codedla.drivers.matrix.worker import ResidueBlock, reduce, widened
 from codedla.drivers.operands.operand import Operand
-from codedla.pools.pool import Pool
 
 # The largest primes below 2**22 that are 1 modulo 2**16. Their product exceeds 2**127.
 _PRIMES = (3735553, 3604481, 2752513, 2424833, 1769473, 1376257)
@@ -29,31 +28,32 @@ _INT64 = np.iinfo(np.int64)
 
 
 class ExactProduct(Product):
-    def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand) -> None:
+    def __init__(self, assignment: Assignment, A: Operand) -> None:
         _check_integers("A", A.values)
         sums = A.reduce_rows(lambda tile: np.abs(tile, dtype=np.float64).sum(axis=1), np.add)
         # No entry of a product exceeds this times the vector's largest. The margin is for rounding.
         self._row_sum = max(1, math.ceil(sums.max(initial=0) * (1 + 2**-10)))
         primes = _primes_for(self._row_sum << _LEAST_LIMB_BITS)
         self._limb_bits = (math.prod(primes) // (2 * self._row_sum)).bit_length() - 1
-        super().__init__(pool, A, code, demand, 4 * len(primes) * math.prod(A.shape))
-        n, k = self._layout.code.n, self._layout.code.k
-        self._codes = [
+        super().__init__(assignment, A, 4 * len(primes) * math.prod(A.shape))
+        n, k, demand = self._layout.code.n, self._layout.code.k, self._demand
+        codes = [
             MaskedReedSolomon(n, k, demand.privacy, p)
             if demand.privacy
             else FiniteReedSolomon(n, k, p)
             for p in primes
         ]
+        self._codecs = {code.prime: Codec(code, demand.errors) for code in codes}
         self._height = encoding.piece_rows(self.rows, self._layout)
 
     def piece_bytes(self) -> float:
-        return 4 * len(self._codes) * self._height * self.columns
+        return 4 * len(self._codecs) * self._height * self.columns
 
     def _batches(self, A: Operand) -> Iterator[Batch]:
-        def layer(code: Any) -> encoding.Layer:
-            return encoding.Layer(code, lambda rows: partial(reduce, code.prime))
+        def layer(prime: int) -> Layer:
+            return Layer(self._codecs[prime].encoder, lambda rows: partial(reduce, prime))
 
-        layers = [layer(code) for code in self._codes]
+        layers = list(map(layer, self._codecs))
         wide, narrow = np.dtype(np.int64), np.dtype(np.int32)
         storage = encoding.Storage(ResidueBlock, wide, narrow, narrow)
         return encoding.Encoder(A, self._layout, layers, storage).batches(self._shares)
@@ -69,7 +69,9 @@ class ExactProduct(Product):
         primes = _primes_for(self._row_sum * min(largest, 1 << bits))
         stacked = np.hstack(limbs)
         request = [(p, _balanced((stacked % p).astype(np.int64), p).astype(float)) for p in primes]
-        residues = self._residues(self._round(request, Replies(self._decoder)), len(primes))
+        collector = ProductCollector(self._decoder)
+        self._crew.run(request, collector)
+        residues = self._residues(collector, primes, stacked.shape[1])
 
         # Where the result is sure to fit, sums that wrap around on the way still end right.
         fits = self._row_sum * largest <= _INT64.max
@@ -84,17 +86,21 @@ class ExactProduct(Product):
             raise ValueError(f"the exact product would overflow int64: it reaches {worst:.3e}")
         return y.astype(np.int64)
 
-    def _residues(self, replies: Replies, count: int) -> list[Array]:
-        residues, wrong, k = [], set(), self._layout.code.k
-        vectors = next(iter(replies.blocks[0].values())).shape[2]
-        for layer, code in enumerate(self._codes[:count]):
-            z = np.empty((self._layout.data_pieces, self._height * vectors), np.int64)
-            for codeword, arrived in enumerate(replies.blocks):
-                blocks = {index: value[:, layer].ravel() for index, value in arrived.items()}
-                wrong |= self._decode(code, replies, codeword, z[codeword * k :][:k], blocks)
-            residues.append(z.reshape(-1, vectors)[: self.rows])
-        self._blame(wrong)
-        return residues
+    def _residues(
+        self, collector: ProductCollector, primes: tuple[int, ...], vectors: int
+    ) -> list[Array]:
+        z = np.empty((len(primes), self._layout.data_pieces, self._height * vectors), np.int64)
+        with self._correcting(collector) as wrong:
+            for layer, prime in enumerate(primes):
+                codec = self._codecs[prime]
+                codewords = [
+                    {index: value[:, layer].ravel() for index, value in blocks.items()}
+                    for blocks in collector.blocks
+                ]
+                # A plan belongs to its code, and each prime has its own.
+                plans = {c: codec.plan(frozenset(blocks)) for c, blocks in enumerate(codewords)}
+                wrong += codec.decode(z[layer], codewords, plans)[1]
+        return list(z.reshape(len(primes), -1, vectors)[:, : self.rows])
 
 
 def _check_integers(name: str, values: Array) -> None:

@@ -12,15 +12,14 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import accuracy
-from codedla.codes.layout import Demand
 from codedla.drivers.matrix import encoding
-from codedla.drivers.matrix.collector import Replies
-from codedla.drivers.matrix.product import Batch, Product
-from codedla.drivers.matrix.worker import DenseBlock, SparsePiece, copy, roundings
+from codedla.drivers.matrix.collector import ProductCollector
+from codedla.drivers.matrix.product import Assignment, Batch, Product
+from codedla.drivers.matrix.slabs import Layer
+from codedla.drivers.matrix.worker import DenseBlock, SparsePiece, roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
 from codedla.kernels.rows import Rows
-from codedla.pools.pool import Pool
 
 # Past this length, a plain sum in single precision could break the promise by itself.
 _LONGEST_SINGLE_SPARSE_ROW = 1024
@@ -45,12 +44,16 @@ class FloatProduct(Product):
 
     _edges: list[int]  # the row at which each data piece starts, and where the last ends
 
-    def __init__(self, pool: Pool, A: Any, code: str, demand: Demand, nbytes: float) -> None:
+    def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
+        demand = assignment.demand
         self._dtype, self._roundings = _checks.floating("A", A.dtype), roundings(A.shape[1])
         margin = _FAULT_MARGIN * _HIDDEN_FAULT if demand.errors else 1
         limit = accuracy.gain_limit(np.float64, self._roundings)
-        super().__init__(pool, A, code, dataclasses.replace(demand, gain=limit / margin), nbytes)
-        self._always_double = bool(demand.errors or (self._layout.code._copy_of < 0).all())
+        demand = dataclasses.replace(demand, gain=limit / margin)
+        super().__init__(assignment._replace(demand=demand), A, nbytes)
+        self._codec = self._decoder.codec
+        self._all_parity = self._codec.parity == self._codec.n
+        self._always_double = bool(demand.errors) or self._all_parity
         self._needed_double = False  # in the last round, and so probably in the next
         self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
         self._measure(A)
@@ -60,12 +63,11 @@ class FloatProduct(Product):
 
     def _take_norms(self, logs: Array) -> None:
         self._exponents, self._nonzero = row_norms.exponents(logs)
-        copies = self._layout.code._copy_of >= 0
         self._scales: scaling.RowScales | None = None  # from the coded rows to the matrix's
         self._inverse: scaling.RowScales | None = None
-        if not copies.all() or self._demand.errors:
+        if self._codec.parity or self._demand.errors:
             signs = self._nonzero.astype(np.int8)
-            if not copies.any():  # for the estimate, whose cross terms then cancel
+            if self._all_parity:  # for the estimate, whose cross terms then cancel
                 signs *= np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(signs))
             self._scales = scaling.RowScales.of(self._exponents, signs)
             self._inverse = scaling.RowScales.of(-self._exponents, signs)
@@ -94,19 +96,21 @@ class FloatProduct(Product):
         limit, single_limit = self._limits
         first, fallback = (single_limit, limit) if request.dtype.char in "fF" else (limit, 0.0)
         due = time.monotonic() + deadline
-        replies = self._round(request, Replies(self._decoder, first, fallback, due))
-        if replies.too_noisy:
+        collector = ProductCollector(self._decoder, first, fallback, due)
+        self._crew.run(request, collector)
+        if collector.too_noisy:
             request = request.astype(_double(request.dtype))
-            replies = self._round(request, Replies(self._decoder, limit, due=due), again=True)
-        self._needed_double = replies.gain > single_limit
+            collector = ProductCollector(self._decoder, limit, due=due)
+            self._crew.run(request, collector, again=True)
+        self._needed_double = collector.gain > single_limit
 
         # A real matrix takes a complex vector as two real ones.
         dtype = result if self._dtype.kind == "c" else np.dtype(result.char.lower())
-        plain = None if self._copies_scaled or self._demand.errors else replies.plain_pieces()
+        plain = None if self._copies_scaled or self._demand.errors else collector.plain_pieces()
         if plain is not None and more is None:
             return np.concatenate(plain, dtype=dtype)[: self.rows].view(result), 0.0
-        z, lost = self._assemble(replies, request)
-        error = 0.0 if replies.complete else self._relative_error(z, lost, more)
+        z, lost = self._assemble(collector, request)
+        error = 0.0 if collector.complete else self._relative_error(z, lost, more)
         y = z if z.dtype == dtype else np.empty(z.shape, dtype)
         if self._scales is None:
             y[...] = z
@@ -135,23 +139,19 @@ class FloatProduct(Product):
         scaling.rescale(request, -rest, request)
         return request, exponents + rest
 
-    def _assemble(self, replies: Replies, request: Array) -> tuple[Array, Array]:
+    def _assemble(self, collector: ProductCollector, request: Array) -> tuple[Array, Array]:
         """Return the scaled product, and the share of each data piece that is missing from it."""
-        code = self._layout.code
         z, out = self._room(request.shape[1], _double(request.dtype))
-        lost, wrong = np.zeros((self._layout.codewords, code.k)), set()
         noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
-        with np.errstate(all="ignore"):  # a wrong reply may hold anything
-            for codeword, arrived in enumerate(replies.blocks):
-                data = out[codeword * code.k : (codeword + 1) * code.k]
-                first = codeword * code.n
-                blocks = {i: self._block(first + i, value) for i, value in arrived.items()}
-                if codeword in replies.plans:
-                    wrong |= self._decode(code, replies, codeword, data, blocks, noise)
-                else:  # unchecked pieces may be wrong
-                    lost[codeword] = code._estimate(data, {} if self._demand.errors else blocks)
-        self._blame(wrong)
-        return z, lost.ravel()
+        n = self._codec.n
+        with np.errstate(all="ignore"), self._correcting(collector) as wrong:
+            codewords = [
+                {index: self._block(codeword * n + index, value) for index, value in blocks.items()}
+                for codeword, blocks in enumerate(collector.blocks)
+            ]
+            lost, found = self._codec.decode(out, codewords, collector.plans, noise)
+            wrong += found
+        return z, lost
 
     def _block(self, piece: int, reply: Array) -> Array:
         """Return a reply as a block of the code: flat, scaled, and in double precision."""
@@ -187,29 +187,27 @@ class FloatProduct(Product):
 
 
 class DenseProduct(FloatProduct):
-    def __init__(self, pool: Pool, A: Any, code: str, demand: Demand) -> None:
-        super().__init__(pool, A, code, demand, math.prod(A.shape) * A.dtype.itemsize)
+    def __init__(self, assignment: Assignment, A: Any) -> None:
+        super().__init__(assignment, A, math.prod(A.shape) * A.dtype.itemsize)
         self._height = encoding.piece_rows(self.rows, self._layout)
         self._edges = list(range(0, self._height * self._layout.data_pieces + 1, self._height))
+        work = _double(self._dtype)
+        self._storage = encoding.Storage(DenseBlock, work, self._dtype, work)
 
     def piece_bytes(self) -> float:
         return self._height * self.columns * self._dtype.itemsize
 
     def _batches(self, A: Operand) -> Iterator[Batch]:
-        layer = encoding.Layer(self._layout.code, lambda rows: copy)
-        if (inverse := self._inverse) is not None:
-            layer = encoding.Layer(layer.code, inverse.loader, inverse.factors, self._copies_scaled)
-        work = _double(self._dtype)
-        storage = encoding.Storage(DenseBlock, work, self._dtype, work)
-        return encoding.Encoder(A, self._layout, [layer], storage).batches(self._shares)
+        layer = Layer.scaled(self._codec.encoder, self._inverse, self._copies_scaled)
+        return encoding.Encoder(A, self._layout, [layer], self._storage).batches(self._shares)
 
 
 class SparseProduct(FloatProduct):
     """For codes of plain copies. A data piece is a run of rows; all take about the same work."""
 
-    def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand) -> None:
+    def __init__(self, assignment: Assignment, A: Operand) -> None:
         self._nbytes = A.values.nnz * (A.dtype.itemsize + 4) + 4 * A.shape[0]
-        super().__init__(pool, A, code, demand, self._nbytes)
+        super().__init__(assignment, A, self._nbytes)
         starts = A.values.indptr
         self._always_double |= bool(np.diff(starts).max(initial=0) > _LONGEST_SINGLE_SPARSE_ROW)
         work = starts + np.arange(len(starts))

@@ -1,7 +1,7 @@
 """What every way of multiplying shares: a layout, a block on each worker, and wrong replies."""
 
+import contextlib
 import dataclasses
-import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,19 +10,25 @@ from typing import Any, NamedTuple, TypeAlias
 from codedla._checks import Array
 from codedla._errors import DecodeError
 from codedla.codes import schemes
-from codedla.codes.code import Code, CorrectingCode, sorted_indices
 from codedla.codes.layout import Demand
-from codedla.drivers.matrix.collector import Decoder, Replies
+from codedla.drivers.matrix.collector import Decoder, ProductCollector
 from codedla.drivers.matrix.worker import Share
 from codedla.drivers.operands.operand import Operand
-from codedla.drivers.resident import Stored
-from codedla.kernels.rows import Rows
-from codedla.pools.pool import Pool
-from codedla.pools.wire.messages import Update
+from codedla.pools.runtime import Coding, Crew, Runtime
+from codedla.pools.work import Update
 
 _BYTES_A_SECOND = 5e9  # a rough rate at which a worker reads its matrix
 
 Progress: TypeAlias = Callable[[float], object]
+
+
+class Assignment(NamedTuple):
+    """Where a product is to be kept, and how."""
+
+    runtime: Runtime
+    crew: Crew
+    code: str
+    demand: Demand
 
 
 class Batch(NamedTuple):
@@ -30,15 +36,15 @@ class Batch(NamedTuple):
     done: float  # the fraction of the set-up that it completes
 
 
-class Product(Stored, ABC):
+class Product(ABC):
     """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
 
-    def __init__(self, pool: Pool, A: Any, code: str, demand: Demand, nbytes: float) -> None:
-        super().__init__(pool)
+    def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
+        self._runtime, self._crew, code, demand = assignment
         self._demand = demand
         self.rows, self.columns = A.shape
         share_bytes = nbytes / demand.workers
-        seconds = pool._rounds.emulated_share() or share_bytes / _BYTES_A_SECOND
+        seconds = self._runtime.emulated_share() or share_bytes / _BYTES_A_SECOND
         own = schemes.own_pieces(demand, self._finest(A), share_bytes, seconds)
         demand = dataclasses.replace(demand, own=own)
         self._name = schemes.for_dense(demand, seconds) if code == "auto" else code
@@ -65,15 +71,12 @@ class Product(Stored, ABC):
     def multiply(self, x: Array) -> Array:
         """Return ``A @ x`` for a 2-D x."""
 
-    def store(self, A: Any, progress: Progress) -> None:
-        start, layout = time.monotonic(), self._layout
+    def store(self, A: Any, progress: Progress) -> Coding:
         self._check_memory()
         if self.rows and self.columns:
             self._send(A, progress)
-        seconds, pieces = time.monotonic() - start, max(map(len, layout.held))
-        self._pool._root.tally.add_code(
-            seconds, "CodedMatrix", self._name, layout.rate, self._demand.tolerance, pieces
-        )
+        pieces = max(map(len, self._layout.held))
+        return Coding("CodedMatrix", self._name, self._layout.rate, self._demand.tolerance, pieces)
 
     def _send(self, A: Operand, progress: Progress) -> None:
         def updates() -> Iterator[dict[int, Update]]:
@@ -81,12 +84,11 @@ class Product(Stored, ABC):
                 yield batch.updates
                 progress(batch.done)
 
-        self._pool._root.store(self._key, updates())
+        self._crew.store(updates())
 
     def _check_memory(self) -> None:
-        places, pieces = self._pool._root.places, Counter[str]()
-        for worker, held in enumerate(self._layout.held):
-            place = places[self._pool._root.members[worker]]
+        pieces = Counter[str]()
+        for place, held in zip(self._runtime.places(), self._layout.held, strict=True):
             pieces[place.machine] += len(held)
             if pieces[place.machine] * self.piece_bytes() > place.memory:
                 raise ValueError(
@@ -95,42 +97,17 @@ class Product(Stored, ABC):
                     "stragglers, or code='repetition' if the matrix is sparse"
                 )
 
-    def _round(self, request: object, replies: Replies, again: bool = False) -> Replies:
-        self._pool._rounds.run(self._key, request, replies, again=again)
-        return replies
-
-    def _decode(
-        self,
-        code: Code,
-        replies: Replies,
-        codeword: int,
-        out: Rows,
-        blocks: dict[int, Array],
-        noise: float | None = None,
-    ) -> set[int]:
-        """Write a complete codeword's data, and return the workers whose pieces were wrong."""
-        if not self._demand.errors:
-            # A plan belongs to its code, and an exact product has a code for each prime.
-            shared = code is self._layout.code
-            plan = replies.plans[codeword] if shared else code._plan(sorted_indices(blocks))
-            assert plan is not None
-            code._recover(out, blocks, plan)
-            return set()
-        assert isinstance(code, CorrectingCode)
+    @contextlib.contextmanager
+    def _correcting(self, collector: ProductCollector) -> Iterator[list[tuple[int, int]]]:
+        """Yield a list for the wrong blocks that decoding finds, and then blame their senders."""
+        wrong: list[tuple[int, int]] = []
+        errors = self._demand.errors
+        message = f"the replies disagree: more than errors={errors} workers are wrong"
         try:
-            wrong = code._correct(out, blocks, self._demand.errors, noise)
+            yield wrong
         except DecodeError as error:
-            raise self._too_many_wrong() from error
-        return {replies.senders[codeword, index] for index in wrong}
-
-    def _blame(self, workers: set[int]) -> None:
-        if len(workers) > self._demand.errors:
-            raise self._too_many_wrong()
-        root = self._pool._root
-        for worker in workers:
-            root.tally.workers[root.crews[self._key][worker]].wrong_rounds += 1
-
-    def _too_many_wrong(self) -> DecodeError:
-        return DecodeError(
-            f"the replies disagree: more than errors={self._demand.errors} workers are wrong"
-        )
+            raise DecodeError(message) from error
+        workers = {collector.senders[block] for block in wrong}
+        if len(workers) > errors:
+            raise DecodeError(message)
+        self._crew.blame(workers)

@@ -1,7 +1,6 @@
 """Products by the Short-Dot code, in which each worker gets only part of the vector."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +11,15 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import accuracy, readout
 from codedla.codes.gradient.code import cut
-from codedla.codes.layout import Demand
 from codedla.codes.products import short_dot
-from codedla.drivers.matmul.collector import Answers
-from codedla.drivers.matrix.product import Progress
+from codedla.drivers.answers import ReadoutCollector
+from codedla.drivers.matrix.product import Assignment, Progress
+from codedla.drivers.matrix.slabs import Layer, Slab
 from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Share, Tile, copy, roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
-from codedla.drivers.resident import Stored
-from codedla.pools.pool import Pool
-from codedla.pools.root.rounds import Each
-from codedla.pools.wire.messages import Update
+from codedla.pools.runtime import Coding
+from codedla.pools.work import PerWorker, Update
 
 _SLAB_ENTRIES = 2**21
 
@@ -33,15 +30,16 @@ class _Holding:
     starts: dict[int, int]  # where each group begins in the worker's block
 
 
-class ShortDotProduct(Stored):
+class ShortDotProduct:
     """It computes in double precision, whatever the matrix."""
 
-    def __init__(self, pool: Pool, A: Operand, code: str, demand: Demand) -> None:
+    def __init__(self, assignment: Assignment, A: Operand) -> None:
+        self._crew, demand = assignment.crew, assignment.demand
         if demand.pieces not in (None, 1):
             raise ValueError("code='short-dot' has one piece on each worker; leave pieces out")
         readout.check_workers("code='short-dot'", demand.workers)
-        super().__init__(pool)
-        self._demand, self._dtype, (self.rows, self.columns) = demand, A.dtype, A.shape
+        self._demand, self._dtype = demand, A.dtype
+        self.rows, self.columns = A.shape
         self._limit = accuracy.gain_limit(np.float64, roundings(self.columns))
         self._code = short_dot.build(demand.workers, demand.lost, self._limit)
         self._exponents, nonzero = row_norms.exponents(row_norms.log_norms(A))
@@ -55,32 +53,29 @@ class ShortDotProduct(Stored):
             starts = np.cumsum([0, *map(len, runs)]).tolist()
             self._holdings.append(_Holding(runs, dict(zip(groups, starts, strict=False))))
 
-    def store(self, A: Operand, progress: Progress) -> None:
-        root, start = self._pool._root, time.monotonic()
+    def store(self, A: Operand, progress: Progress) -> Coding:
         if self.rows and self.columns:
-            root.store(self._key, self._updates(A, progress))
-        seconds, rate = time.monotonic() - start, self._code.rate
-        root.tally.add_code(seconds, "CodedMatrix", "short-dot", rate, self._demand.tolerance)
+            self._crew.store(self._updates(A, progress))
+        return Coding("CodedMatrix", "short-dot", self._code.rate, self._demand.tolerance)
 
     def _updates(self, A: Operand, progress: Progress) -> Iterator[dict[int, Update]]:
-        code, height, work = self._code, self._height, np.promote_types(self._dtype, np.float64)
-        scales, share = (
-            scaling.RowScales.of(-self._exponents, self._signs),
-            Share([0], 1, 1 / code.rate),
-        )
+        code, height = self._code, self._height
+        work = np.promote_types(self._dtype, np.float64)
+        scales = scaling.RowScales.of(-self._exponents, self._signs)
+        share = Share([0], 1, 1 / code.rate)
         yield {
             worker: NewBlock(DenseBlock, share, (height, sum(map(len, holding.runs))), [work])
             for worker, holding in enumerate(self._holdings)
         }
         for group, run in enumerate(self._groups):
+            layer = Layer.scaled(code.encoder(group), scales)
             depth = max(1, _SLAB_ENTRIES // max(1, code.m * len(run)))
             for top in range(0, height if run else 0, depth):
-                data = np.zeros((code.m, min(depth, height - top), len(run)), work)
-                for block, first in zip(data, range(top, self.rows, height), strict=False):
-                    rows = slice(first, min(first + len(block), self.rows))
-                    tile = A.tile(rows, slice(run.start, run.stop))
-                    scales.loader(rows)(tile, block[: len(tile)])
-                coded, updates = np.tensordot(code.weights[group], data, 1), dict[int, Update]()
+                rows, starts = min(depth, height - top), range(top, code.m * height, height)
+                data = [A.tile(slice(s, s + rows), slice(run.start, run.stop)) for s in starts]
+                coded = np.empty((len(code.holders[group]), rows, len(run)), work)
+                layer.encode(Slab(data, starts), list(coded))
+                updates: dict[int, Update] = {}
                 for worker, part in zip(code.holders[group].tolist(), coded, strict=True):
                     left = self._holdings[worker].starts[group]
                     where = slice(top, top + len(part)), slice(left, left + len(run))
@@ -100,8 +95,8 @@ class ShortDotProduct(Stored):
         def part(worker: int) -> Any:
             return np.concatenate([request[r.start : r.stop] for r in self._holdings[worker].runs])
 
-        answers = Answers(self._code.readout, self._limit, [])
-        self._pool._rounds.run(self._key, Each(part), answers)
+        answers = ReadoutCollector(self._code.readout, self._limit, [])
+        self._crew.run(PerWorker(part), answers)
         z = np.concatenate(answers.decode())[: self.rows]
         y = np.empty(z.shape, result)
         scaling.RowScales.of(self._exponents, self._signs).apply(z, y, more)

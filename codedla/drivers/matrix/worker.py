@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from codedla._checks import Array
-from codedla.pools.wire.messages import Step
+from codedla.pools.work import Step
 
 # Redundant work is usually cut short, and the next round waits for the step in hand.
 _OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25

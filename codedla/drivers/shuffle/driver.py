@@ -1,7 +1,6 @@
 """`CodedShuffle`: a fresh partition of the rows in each epoch, for a fraction of the traffic."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,13 +9,15 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes.shuffling import Dealer, Epoch, xor_members
-from codedla.drivers.matmul.collector import Everyone
+from codedla.drivers.answers import ask_all
 from codedla.drivers.resident import Resident
 from codedla.drivers.shuffle import Traffic
 from codedla.drivers.shuffle.worker import Columns, Orders, Packets, ShuffleBlock
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
+from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
-from codedla.pools.wire.messages import Update
+from codedla.pools.work import Update
 
 
 class CodedShuffle(Resident):
@@ -50,7 +51,7 @@ class CodedShuffle(Resident):
     def __init__(
         self, pool: Pool, data: Any, *, cache: float, seed: int | None = None, code: str = "auto"
     ) -> None:
-        Pool._checked(pool)._require_mail("CodedShuffle")
+        runtime.require_mail(pool, "CodedShuffle")
         _checks.choice("code", code, ["auto", "uncoded"])
         self._bytes, self._columns = _as_bytes(data)
         if _checks.amount("cache", cache) > 1:
@@ -69,23 +70,21 @@ class CodedShuffle(Resident):
             )
         return capacity
 
-    def _set_up(self, plan: int, data: None) -> None:
-        root, start = self._pool._root, time.monotonic()
-        self._crew, rows = root.members, len(self._bytes)
+    def _set_up(self, plan: int, data: None) -> list[Coding]:
+        self._crew = self._new_crew()
+        addresses, rows = self._crew.addresses, len(self._bytes)
         seed = None if self._seed is None else self._seed + self._epochs  # so none is repeated
-        self._dealer = dealer = Dealer(rows, len(self._crew), plan, seed)
+        self._dealer = dealer = Dealer(rows, len(addresses), plan, seed)
 
         def blocks() -> Iterator[dict[int, Update]]:
             for w, held in enumerate(dealer.caches):
                 first = dealer.first_batches[w]
-                yield {
-                    w: ShuffleBlock(w, self._crew, self._columns, held, self._bytes[held], first)
-                }
+                yield {w: ShuffleBlock(w, addresses, self._columns, held, self._bytes[held], first)}
                 yield {w: _unchanged}  # which waits for it, so one cache is on its way at a time
 
-        root.store(self._key, blocks())
-        code, rate = "xor" if self._coded else "uncoded", rows / (len(self._crew) * plan)
-        root.tally.add_code(time.monotonic() - start, "CodedShuffle", code, rate)
+        self._crew.store(blocks())
+        code, rate = "xor" if self._coded else "uncoded", rows / (len(addresses) * plan)
+        return [Coding("CodedShuffle", code, rate)]
 
     def reshuffle(self) -> Traffic:
         """Deal a fresh, uniformly random partition. If that fails, the shuffle is closed.
@@ -97,10 +96,9 @@ class CodedShuffle(Resident):
             how many rows it would have sent without coding.
         """
         self._check_open()
-        root = self._pool._root
         try:
             epoch = self._dealer.deal(self._coded)
-            root.store(self._key, self._orders(epoch), "a shuffle")
+            self._crew.store(self._orders(epoch), "a shuffle")
             self._round(None)
             self._epochs += 1
         except BaseException:
@@ -109,7 +107,7 @@ class CodedShuffle(Resident):
         return Traffic(len(epoch.recipes.sizes), len(epoch.recipes.rows))
 
     def _orders(self, epoch: Epoch) -> Iterator[dict[int, Update]]:
-        count, relays = len(self._crew), epoch.recipes.workers[epoch.recipes.starts]
+        count, relays = len(self._crew.addresses), epoch.recipes.workers[epoch.recipes.starts]
         links = np.zeros((count, count), bool)
         links[epoch.recipes.workers, np.repeat(relays, epoch.recipes.sizes)] = True
         np.fill_diagonal(links, False)
@@ -127,10 +125,9 @@ class CodedShuffle(Resident):
         return self._round(payloads.snapshot(func))
 
     def _round(self, request: Array | None) -> list[Any]:
-        workers = list(range(len(self._crew)))
-        everyone = Everyone(self._pool, self._crew, workers, mails=request is None)
-        self._pool._rounds.run(self._key, request, everyone)
-        return [everyone.results[worker] for worker in workers]
+        workers = range(len(self._crew.addresses))
+        answers = ask_all(self._crew, request, workers, mails=request is None)
+        return [answers[worker] for worker in workers]
 
 
 def _unchanged(block: ShuffleBlock) -> ShuffleBlock:

@@ -9,7 +9,7 @@ import numpy as np
 
 from codedla._checks import Array
 from codedla.codes.shuffling import Recipes, xor_members
-from codedla.pools.wire.messages import Collect, Post, Step, Work
+from codedla.pools.work import Collect, Post, Step, Work
 
 
 class Columns(NamedTuple):
@@ -53,13 +53,13 @@ class ShuffleBlock:
     def __init__(
         self,
         worker: int,
-        crew: list[int],
+        addresses: list[int],
         columns: Columns,
         cache: Array,
         rows: Array,
         batch: Array,
     ) -> None:
-        self._worker, self._crew, self._columns = worker, crew, columns
+        self._worker, self._addresses, self._columns = worker, addresses, columns
         self.cache, self.rows, self._batch = cache, rows, batch
         self.orders: Orders | None = None
 
@@ -84,7 +84,7 @@ class ShuffleBlock:
         recipes, data = orders.packets
         for other in np.setdiff1d(recipes.workers, self._worker).tolist():
             theirs = recipes.involving(other)
-            yield Post(self._crew[other], Packets(recipes.select(theirs), data[theirs]))
+            yield Post(self._addresses[other], Packets(recipes.select(theirs), data[theirs]))
         arrived = [orders.packets]
         yield Collect(orders.senders, arrived)
 

@@ -10,13 +10,13 @@ from codedla.codes.gradient.code import Combination, GradientCode
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.summands import Summand
 from codedla.drivers.sum.worker import Recall, Weighted
-from codedla.pools.root.rounds import Collector
+from codedla.pools.work import Collector
 
 _MOST_NOISE = 1e-10
 
 
-class Pieces(Collector):
-    sparing = True
+class SumCollector(Collector):
+    costly_extras = True
 
     def __init__(self, code: GradientCode) -> None:
         self._code = code
@@ -92,7 +92,7 @@ class Pieces(Collector):
         )
 
 
-class TreePieces(Pieces):
+class TreeCollector(SumCollector):
     """``check`` raises if so many have died that the tree cannot answer."""
 
     mails = True
@@ -107,10 +107,10 @@ class TreePieces(Pieces):
         return found
 
 
-class Parts(Collector):
+class PartsCollector(Collector):
     """Gets the parts back from the workers that hold them."""
 
-    sparing = True
+    costly_extras = True
 
     def __init__(self, held: list[list[int]]) -> None:
         self._held = held

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import pickle
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,18 +17,19 @@ from codedla.codes.gradient.tree import Tree
 from codedla.codes.layout import Demand
 from codedla.drivers.resident import Resident
 from codedla.drivers.sum import summands
-from codedla.drivers.sum.collector import Parts, Pieces, TreePieces
+from codedla.drivers.sum.collector import PartsCollector, SumCollector, TreeCollector
 from codedla.drivers.sum.tree_worker import TreeBlock
 from codedla.drivers.sum.worker import SumBlock, request_for
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
-from codedla.pools.root.rounds import Each
+from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
-from codedla.pools.wire.messages import Update
+from codedla.pools.work import PerWorker, Update
 
 _TURNS = 8  # in which a worker gets its own share
 
 
-class _Plan(NamedTuple):
+class _Placement(NamedTuple):
     demand: Demand
     code: GradientCode  # among those that the root hears
     tree: Tree | None
@@ -91,7 +91,7 @@ class CodedSum(Resident):
         slow_nodes: int = 0,
         slowdown: float = 2.0,
     ) -> None:
-        Pool._checked(pool)
+        runtime.of(pool)
         _checks.function("func", func)
         if load is not None:
             _checks.function("load", load)
@@ -101,7 +101,7 @@ class CodedSum(Resident):
         self._fanout = None if fanout is None else _checks.integer("fanout", fanout, 2)
         inexact = self._name in gradient_schemes.INEXACT
         if fanout is not None:
-            pool._require_mail("fanout")
+            runtime.require_mail(pool, "fanout")
             if inexact or slow_nodes:
                 raise ValueError(
                     "fanout needs an exact code, and stragglers rather than slow_nodes"
@@ -114,7 +114,7 @@ class CodedSum(Resident):
         self.error = 0.0
         super().__init__(pool, parts)
 
-    def _plan(self, hosts: list[str]) -> _Plan:
+    def _plan(self, hosts: list[str]) -> _Placement:
         demand = schemes.check(self._name, hosts, *self._asked, 0, gradient_schemes.NAMES)
         fanout = min(self._fanout or len(hosts), len(hosts))
         if demand.stragglers >= fanout:
@@ -123,18 +123,17 @@ class CodedSum(Resident):
         code = gradient_schemes.build(self._name, top, self._count, self._slowdown)
         held = [[i for chunk in each.chunks() for i in code.chunks[chunk]] for each in code.duties]
         if fanout == len(hosts):
-            return _Plan(demand, code, None, held)
+            return _Placement(demand, code, None, held)
         tree = Tree(len(hosts), demand.stragglers, held)
-        return _Plan(demand, code, tree, [tree.held(worker) for worker in range(len(hosts))])
+        return _Placement(demand, code, tree, [tree.held(worker) for worker in range(len(hosts))])
 
-    def _set_up(self, plan: _Plan, data: list[Any]) -> None:
-        root, start = self._pool._root, time.monotonic()
+    def _set_up(self, plan: _Placement, data: list[Any]) -> list[Coding]:
         self._demand, self._code, self._tree, self._held = plan
-        root.store(self._key, self._updates(data))
+        self._crew = self._new_crew()
+        self._crew.store(self._updates(data))
         rate = self._count / sum(map(len, self._held))
         pieces = max(len(each.own) + len(each.extra) for each in self._code.duties)
-        seconds = time.monotonic() - start
-        root.tally.add_code(seconds, "CodedSum", self._name, rate, self._demand.tolerance, pieces)
+        return [Coding("CodedSum", self._name, rate, self._demand.tolerance, pieces)]
 
     def _updates(self, parts: list[Any]) -> Iterator[dict[int, Update]]:
         """Yield the blocks, and then a few parts for each worker at a time."""
@@ -156,16 +155,15 @@ class CodedSum(Resident):
         shared = self._functions, duties, chunks, len(self._held) / self._count
         if self._tree is None:
             return SumBlock(*shared)
-        node, members = self._tree.nodes[worker], self._pool._root.members
+        node, members = self._tree.nodes[worker], self._crew.addresses
         addresses = {w: members[w] for w in (node.parent, *node.children) if w is not None}
         return TreeBlock(worker, node, addresses, self._demand.stragglers, *shared)
 
     def _recall(self) -> list[Any]:
         if self._parts is not None:
             return pickle.loads(self._parts.data)
-        parts = Parts(self._held)
-        with self._pool._rounds.setting_up():
-            self._pool._rounds.run(self._key, Each(parts.request), parts)
+        parts = PartsCollector(self._held)
+        self._crew.run(PerWorker(parts.request), parts)
         return parts.parts()
 
     def __call__(self, x: Any) -> Any:
@@ -180,15 +178,12 @@ class CodedSum(Resident):
         self.error = pieces.error(total)
         return summands.each(lambda array: array[()], total)
 
-    def _round(self, code: GradientCode, x: Any) -> Pieces:
-        pieces = Pieces(code) if self._tree is None else TreePieces(code, self._check_tree)
+    def _round(self, code: GradientCode, x: Any) -> SumCollector:
+        pieces = SumCollector(code) if self._tree is None else TreeCollector(code, self._check_tree)
         again = code is not self._code
-        self._pool._rounds.run(self._key, request_for(x, again), pieces, again=again)
+        self._crew.run(request_for(x, again), pieces, again=again)
         return pieces
 
     def _check_tree(self) -> None:
-        root = self._pool._root
-        if root.dead and self._tree is not None:
-            dead = {w for w, worker in enumerate(root.crews[self._key]) if worker in root.dead}
-            if not self._tree.survives(dead):
-                raise root.death_error()
+        if (dead := self._crew.dead()) and self._tree and not self._tree.survives(dead):
+            raise self._crew.death_error()

@@ -22,10 +22,10 @@ def _array(value: Any) -> Array:
         raise TypeError("func returned a sparse matrix; return its toarray()")
     array = _checks.array("func's result", value)
     if array.dtype.kind not in "biufc":
-        raise TypeError(
-            f"func must return numbers, an array or a tuple of those, not {type(value).__name__}"
-            + f" of dtype {array.dtype}" * isinstance(value, np.ndarray)
-        )
+        kind = type(value).__name__
+        if isinstance(value, np.ndarray):
+            kind += f" of dtype {array.dtype}"
+        raise TypeError(f"func must return numbers, an array or a tuple of those, not {kind}")
     # Like numpy.sum, count in the widest integers.
     return array.astype(_summed(array.dtype), copy=False)
 

@@ -10,14 +10,13 @@ from collections import defaultdict
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+from codedla import _lateness
 from codedla.codes.gradient.code import Weights
 from codedla.codes.gradient.tree import Node
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.summands import Summand
 from codedla.drivers.sum.worker import Recall, SumBlock, argument
-from codedla.pools.wire.messages import Collect, Post, Work
-
-_SLACK, _HOLD_SECONDS = 1.1, 2e-3  # as the root waits for a share
+from codedla.pools.work import Collect, Post, Work
 
 Tag: TypeAlias = tuple[int, ...]
 Total: TypeAlias = Generator[Any, None, Summand | None]
@@ -94,10 +93,8 @@ class TreeBlock(SumBlock):
         release, count = math.inf, -1
         while late := [child for child in shares if not self._has(child, shares[child])]:
             if len(late) != count and len(late) <= self._stragglers and release:
-                count, release = (
-                    len(late),
-                    start + _SLACK * (time.monotonic() - start) + _HOLD_SECONDS,
-                )
+                count = len(late)
+                release = start + _lateness.due(time.monotonic() - start, _lateness.HOLD_SECONDS)
             if release and time.monotonic() >= release:
                 release = 0.0
                 yield from self._replace(x, {child: shares[child] for child in late}, asks)

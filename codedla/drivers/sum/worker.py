@@ -11,7 +11,7 @@ from codedla.codes.gradient.code import Duties, Weights
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.summands import Summand
 from codedla.pools.wire import payloads
-from codedla.pools.wire.messages import Step, Work
+from codedla.pools.work import Step, Work
 
 
 class Request(NamedTuple):

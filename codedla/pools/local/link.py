@@ -15,7 +15,8 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-from codedla.pools.wire.messages import Death, Delivery, Route, flatten, inflate
+from codedla.pools.wire.link import Delivery, Route
+from codedla.pools.wire.messages import Death, flatten, inflate
 from codedla.pools.wire.payloads import Payload, allocate
 
 _LENGTH = struct.Struct("<Q")

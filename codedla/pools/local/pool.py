@@ -17,7 +17,8 @@ from codedla.pools.local.link import SocketLink
 from codedla.pools.pool import OwningPool
 from codedla.pools.root.root import Root
 from codedla.pools.wire.messages import ROOT, Death, Release
-from codedla.pools.worker.loop import RootDied, Worker
+from codedla.pools.worker.inbox import RootDied
+from codedla.pools.worker.loop import Worker
 
 # Ctrl-C reaches the whole process group, and is the root's to handle.
 _WORKER = (
@@ -66,8 +67,8 @@ class LocalPool(OwningPool):
             }
             link = SocketLink(streams, lambda rank: _obituary(processes[rank - 1]))
             undo.callback(link.close)
-            super().__init__(Root(link, workers, checked))
-            self._root.start()
+            super().__init__(Root(link, checked))
+            self._root.start(workers)
             undo.pop_all()
         self._finalizer = weakref.finalize(self, _shut, os.getpid(), self._root, link, processes)
 
@@ -113,11 +114,11 @@ def _shut(
         return
     try:
         root.stop()
-        for worker in root.gone:
+        for worker in root.members.gone:
             root.send(worker, Release(clean=True))
     finally:
         link.close()
-        _reap([p for worker, p in enumerate(processes) if worker not in root.gone], 0)
+        _reap([p for worker, p in enumerate(processes) if worker not in root.members.gone], 0)
         _reap(processes, max(1.0, root.settings.grace))
 
 

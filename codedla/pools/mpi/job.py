@@ -14,7 +14,8 @@ from codedla.pools.mpi import launcher
 from codedla.pools.mpi.exit import ending as mpi_exit
 from codedla.pools.mpi.link import MpiLink, single_copy
 from codedla.pools.pool import Pool
-from codedla.pools.root.root import LEAST_START_TIMEOUT, WARN_SECONDS, Patience, Root
+from codedla.pools.root.patience import LEAST_START_TIMEOUT, WARN_SECONDS, Patience
+from codedla.pools.root.root import Root
 from codedla.pools.settings import GRACE, Settings
 from codedla.pools.wire.messages import ROOT, Death, Finish, Release
 from codedla.pools.worker.loop import Worker
@@ -43,19 +44,22 @@ def run(
     except (ValueError, TypeError) as error:  # the workers must be released first
         settings, refusal = Settings(count, float("inf"), None, GRACE), error
     link = MpiLink(_duplicate(comm, max(settings.timeout, LEAST_START_TIMEOUT), owner))
-    root = Root(link, count, settings)
+    root = Root(link, settings)
+    root.members.launched = count  # they must be released even if nothing starts
     try:
         if refusal is not None:
             raise refusal
-        root.start()
+        root.start(count)
         if not single_copy():
             machine = hosts.here().machine
-            link.credited = {w + 1 for w, place in root.places.items() if place.machine == machine}
-        with hosts.limited_threads(root.threads[ROOT]):
+            link.credited = {
+                w + 1 for w, place in root.members.places.items() if place.machine == machine
+            }
+        with hosts.limited_threads(root.members.threads[ROOT]):
             value = main(Pool(root))
     finally:
         _release(root, link, owner)
-    root.raise_last_error()
+    root.failures.raise_last()
     return value
 
 
@@ -118,14 +122,14 @@ def _release(root: Root, link: MpiLink, owner: bool) -> None:
     try:
         root.stop()
     finally:
-        silent = root.silent()
+        silent = root.members.silent()
         clean = not (silent or root.unfinished_exchanges)
-        for worker in (*root.gone, *silent):
+        for worker in (*root.members.gone, *silent):
             link.send(worker + 1, Release(clean), urgent=worker in silent)
         if silent:
             log.warning(
                 "%s did not stop within %g s%s",
-                root.names(silent),
+                root.members.names(silent),
                 root.settings.grace,
                 "; if that lasts, the job will be ended at exit with MPI_Abort" * owner,
             )

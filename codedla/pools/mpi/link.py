@@ -22,7 +22,8 @@ from typing import Any
 from mpi4py import MPI
 
 from codedla.pools.mpi import launcher
-from codedla.pools.wire.messages import Death, Delivery, Route, flatten, inflate
+from codedla.pools.wire.link import Delivery, Route
+from codedla.pools.wire.messages import Death, flatten, inflate
 from codedla.pools.wire.payloads import Payload, allocate, size
 
 _HEAD, _BODY = 1, 2
@@ -128,7 +129,7 @@ class MpiLink:
             peer.sends.append(self.comm.Isend(head, rank, _HEAD))
             self._push(rank, peer)
         except MPI.Exception as error:
-            self._bury(rank, error)
+            self._note_death(rank, error)
         if not peer.busy():
             self._peers.pop(rank, None)
 
@@ -213,7 +214,7 @@ class MpiLink:
                     self._read_bodies(rank, peer)
                 self._push(rank, peer)
             except MPI.Exception as error:
-                self._bury(rank, error)
+                self._note_death(rank, error)
             if not peer.busy():
                 self._peers.pop(rank, None)
         if not self._peers:
@@ -270,9 +271,9 @@ class MpiLink:
         failed.free()
         everyone.free()
         for rank in ranks:
-            self._bury(rank)
+            self._note_death(rank)
 
-    def _bury(self, rank: int, error: MPI.Exception | None = None) -> None:
+    def _note_death(self, rank: int, error: MPI.Exception | None = None) -> None:
         if error is not None and error.Get_error_class() not in _FAILED:
             raise error
         self._peers.pop(rank, None)

@@ -16,7 +16,7 @@ _OPEN_ROUNDS = 2  # a late worker says how far it got only after the round has e
 
 
 @dataclass
-class _Round:
+class _Times:
     number: int
     start: float
     workers: list[int]
@@ -32,7 +32,7 @@ class Recorder:
         from codedla.io.outputs import as_text  # workers have no use for the file formats
 
         self._workers, self._as_text, self._count = workers, as_text, 0
-        self._open: dict[int, _Round] = {}
+        self._open: dict[int, _Times] = {}
         self._stack = contextlib.ExitStack()
         self._path = path
 
@@ -48,7 +48,7 @@ class Recorder:
         if not self._count:
             self._open_file()
         self._flush(_OPEN_ROUNDS)
-        self._open[serial] = _Round(self._count, time.monotonic(), workers)
+        self._open[serial] = _Times(self._count, time.monotonic(), workers)
         self._count += 1
 
     def end(self, serial: int) -> None:

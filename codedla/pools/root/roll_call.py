@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from codedla.pools.root.root import LEAST_SETUP_TIMEOUT, WARN_SECONDS, Patience, Root
-from codedla.pools.wire.messages import Store
+from codedla.pools.root.patience import Patience
+from codedla.pools.root.root import Root
 
 _LEAST_SECONDS = 1.0
 
@@ -13,16 +13,16 @@ class RollCall:
     """Sends each worker an empty order, as soon as it is free."""
 
     def __init__(self, root: Root, workers: Sequence[int]) -> None:
-        self._root, self._serial = root, root.new_serial()
+        self._root, self._serial = root, root.orders.new_serial()
         self._workers, self._uncalled = list(workers), set(workers)
         self._end = time.monotonic() + max(_LEAST_SECONDS, root.settings.grace)
 
     def silent(self) -> list[int]:
-        root = self._root
-        for worker in [w for w in self._uncalled if root.is_free(w)]:
-            root.order(worker, lambda drops: Store(self._serial, drops, None), [])
+        owing = self._root.orders.owing
+        for worker in self._uncalled - owing:
+            self._root.order_store(worker, self._serial, None, [])
             self._uncalled.remove(worker)
-        return [w for w in self._workers if w in self._uncalled or not root.is_free(w)]
+        return [worker for worker in self._workers if worker in owing]
 
     def wait(self, first: int | None = None) -> list[int]:
         """Give the ``first`` so many workers the grace time, and return all that are silent."""
@@ -34,18 +34,17 @@ class RollCall:
 
 def choose(root: Root, count: int) -> list[int]:
     """Return so many workers that answer: those in use if they do, and then the lowest."""
-    everyone = dict.fromkeys([*root.members, *range(root.launched)])
-    alive = [worker for worker in everyone if worker not in root.dead]
+    members = root.members
+    everyone = dict.fromkeys([*members.in_use, *range(members.launched)])
+    alive = [worker for worker in everyone if worker not in members.dead]
     if count > len(alive):
-        raise ValueError(
-            f"cannot use {count} workers: {root.launched} were launched"
-            + f", and {len(root.dead)} of them died" * bool(root.dead)
-        )
+        died = f", and {len(members.dead)} of them died" if members.dead else ""
+        raise ValueError(f"cannot use {count} workers: {members.launched} were launched{died}")
     call = RollCall(root, alive)
     silent = call.wait(count)
-    patience = Patience("resize", max(root.settings.timeout, LEAST_SETUP_TIMEOUT), WARN_SECONDS)
+    patience = Patience.for_set_up("resize", root.settings.timeout)
     while len(alive) - len(silent) < count:
-        root.receive(patience.left(call.silent, root.names))
+        root.receive(patience.left(call.silent, members.names))
         silent = call.silent()
     missing = set(silent)
     return sorted([worker for worker in alive if worker not in missing][:count])

@@ -1,118 +1,82 @@
 """The round loop, which every driver and pool shares.
 
-A round runs on a *crew*: the workers that were in use when its block was stored. Drivers number
-them from 0, and this module turns that to and from the pool's numbers.
+Drivers number a crew's workers from 0, and this module turns that to and from the pool's numbers.
 """
 
 import contextlib
+import enum
 import math
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-
+from codedla import _lateness
 from codedla._errors import CodedlaError, DecodeError, RoundTimeout
-from codedla.pools.root import root as root_module
+from codedla.pools.root.patience import Patience
 from codedla.pools.root.roll_call import RollCall
-from codedla.pools.root.root import LEAST_SETUP_TIMEOUT, Patience, Root
+from codedla.pools.root.root import Root
 from codedla.pools.wire.messages import End, Erased, More, Reply, Stage, Task
 from codedla.pools.wire.payloads import Payload, pack, unpack
+from codedla.pools.work import Collector, PerWorker
 
-# Waiting this long for a plain piece costs about as much as decoding in its place.
-_HOLD_SECONDS = 2e-3
-_CROWDED_SLACK, _SPARING_SLACK = 1.5, 1.1
 # How long a worker gathers pieces for one message, with its own core and without.
 _GATHER_SECONDS, _CROWDED_GATHER_SECONDS = 1e-3, 2e-2
-
-
-class Collector(ABC):
-    """A driver's side of one round."""
-
-    # When the round ends without an error, on the monotonic clock. If that is finite, it also ends
-    # when no more can come.
-    due = math.inf
-    sparing = False  # a redundant piece costs the root as much as a whole share
-    mails = False  # workers wait for each other's letters
-    heard: int | None = None  # only the first so many get the request and reply; the rest help them
-
-    @abstractmethod
-    def add(self, worker: int, piece: int, value: Any) -> bool:
-        """Take a piece, and say whether it is of use."""
-
-    @abstractmethod
-    def enough(self, finished: int) -> bool:
-        """Say whether the round can end, now that ``finished`` workers have no more to give."""
-
-    def wanted(self, worker: int) -> list[int]:
-        """Return the redundant pieces that a worker should compute, most urgent first."""
-        return []
-
-
-class Each(NamedTuple):
-    """A request that differs by worker. It is made only for those who are free to take it."""
-
-    request: Callable[[int], Any]
 
 
 class Rounds:
     """Runs rounds, and remembers from one to the next who has been late."""
 
     def __init__(self, root: Root) -> None:
-        self._root = root
-        self._suspects: set[int] = set()
+        self.root = root
+        self.suspects: set[int] = set()
+        self.last_seconds = 0.0
+        self.counted = True  # or else they are part of a set-up
         self._count = 0
-        self._last_seconds = 0.0
-        self._setting_up = False
-
-    def emulated_share(self) -> float | None:
-        """Return the usual seconds for a worker's share, if they are emulated."""
-        paces = self._root.settings.emulate
-        if paces is None or not np.isfinite(paces).any():
-            return None
-        return float(np.median(paces[np.isfinite(paces)]))
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
-        """Rounds within this are part of a set-up: not paced, counted or recorded."""
-        with self._root.call():
-            before, self._setting_up = self._setting_up, True
+        with self.root.call():
+            before, self.counted = self.counted, False
             try:
                 yield
             finally:
-                self._setting_up = before
+                self.counted = before
 
     def run(
-        self, key: int | None, request: Any, collector: Collector, *, again: bool = False
+        self, crew: list[int], key: int | None, request: Any, collector: Collector, again: bool
     ) -> None:
-        """Send ``request`` to block ``key`` on its crew, until ``collector`` has enough.
-
-        With no key, the request is itself a block. With ``again`` it repeats the last round, and is
-        counted as part of it.
-        """
-        root, counted = self._root, not self._setting_up
+        root = self.root
         with root.call() as serial:
-            current = _Round(root, collector, self._suspects, serial, key, request, counted)
-            self._count += counted and not again
-            if counted and (paces := root.settings.emulate) is not None:
-                current.pace(paces[(self._count - 1) % len(paces)].tolist())
-            if counted and root.recorder is not None and not again:
-                root.recorder.begin(serial, current.heard)
-            try:
-                with current:
-                    current.run(self._last_seconds)
-            except RoundTimeout:
-                if collector.mails and (silent := current.culprits()):
-                    raise current.patience.error(silent, root.names) from None
-                raise
-            if counted:
-                seconds = time.monotonic() - current.start
+            if self.counted and not again:
+                self._count += 1
+                if root.recorder is not None:
+                    root.recorder.begin(serial, crew[: collector.heard])
+            task = Task(serial, [], key, None, _GATHER_SECONDS)
+            seconds = _Round(self, crew, task, request, collector).run()
+            if self.counted:
                 if again:
-                    root.tally.add_round(self._last_seconds, -1)
-                    seconds += self._last_seconds
+                    root.tally.add_round(self.last_seconds, -1)
+                    seconds += self.last_seconds
                 root.tally.add_round(seconds)
-                self._last_seconds = seconds
+                self.last_seconds = seconds
+
+    def paces(self) -> list[float] | None:
+        """Return each worker's emulated seconds for a share in this round."""
+        paces = self.root.settings.emulate
+        if paces is None or not self.counted:
+            return None
+        return paces[(self._count - 1) % len(paces)].tolist()
+
+
+class _State(enum.IntEnum):
+    BUSY = 0  # with an older order, so it has not been sent this one
+    OWN = 1  # at work on its own share
+    SUSPECT = 2  # likewise, and it was late the last time
+    HELD = 3  # its share is done, and its redundant work held back
+    EXTRA = 4
+    HELPING = 5  # it works for other workers, and the root does not hear from it
+    DONE = 6
+    LOST = 7  # dead, or its call was erased
 
 
 class _Round:
@@ -123,172 +87,166 @@ class _Round:
     traffic. Then it starts only when everyone still at work is overdue, or was so the last time.
     """
 
-    patience: Patience
-
     def __init__(
-        self,
-        root: Root,
-        collector: Collector,
-        suspects: set[int],
-        serial: int,
-        key: int | None,
-        request: Any,
-        counted: bool,
+        self, rounds: Rounds, crew: list[int], task: Task, request: Any, collector: Collector
     ) -> None:
-        self.start = time.monotonic()
-        self.crew = root.members if key is None else root.crews[key]
-        self.heard = self.crew[: collector.heard]
-        self._numbers = {worker: number for number, worker in enumerate(self.heard)}
-        self._root, self._collector, self._suspects = root, collector, suspects
-        self._serial, self._key, self._counted = serial, key, counted
-        self._request = request if isinstance(request, Each) else pack(request)
-        self._paces: list[float] | None = None
-        self._crowded = root.crowded
-        self._unsent = set(self.crew) - root.dead  # still busy with an older order
-        self._working: set[int] = set()  # on their own share
-        self._unsuspected: set[int] = set()  # those of them who were not late the last time
-        self._helping: set[int] = set()
-        self._held: list[int] = []
-        self._extra: set[int] = set()
+        self._start = time.monotonic()
+        self._rounds, self._root, self._crew, self._collector = rounds, rounds.root, crew, collector
+        self._numbers = {worker: number for number, worker in enumerate(crew[: collector.heard])}
+        self._request = request if isinstance(request, PerWorker) else pack(request)
+        self._paces = rounds.paces()
+        self._crowded = self._root.members.crowded and self._paces is None
+        self._task = task._replace(gather=_CROWDED_GATHER_SECONDS) if self._crowded else task
+        self._state = dict.fromkeys(crew, _State.BUSY)
+        self._in: list[dict[int, None]] = [{} for _ in _State]  # the workers, by state
+        self._in[_State.BUSY] = dict.fromkeys(crew)
         self._erased: dict[int, str] = {}
-        self._finished = self._shares_done = 0
-        self._dead = len(root.dead)
+        self._deaths = self._shares_done = 0
+        self._sparing = collector.costly_extras or self._crowded or self._root.link.route is None
+        self._release_at = math.inf if self._sparing else self._start + _lateness.HOLD_SECONDS
         self._released = False
 
-    def pace(self, paces: list[float]) -> None:
-        self._paces, self._crowded = paces, False
+    def run(self) -> float:
+        """Return the seconds that it took."""
+        root, mails = self._root, self._collector.mails
+        patience = Patience.for_round(root.settings.timeout, self._rounds.last_seconds)
+        if not self._rounds.counted:
+            patience = Patience.for_set_up("set-up", root.settings.timeout)
+        root.unfinished_exchanges += mails
+        try:
+            try:
+                self._collect(patience)
+            finally:
+                self._end()
+        except RoundTimeout:
+            if mails and (silent := self._culprits()):
+                raise patience.error(silent, root.members.names) from None
+            raise
+        if mails and len(self._numbers) == len(self._crew):  # helpers are cut off at the end
+            root.unfinished_exchanges -= 1
+        return time.monotonic() - self._start
 
-    def run(self, usual_seconds: float) -> None:
-        root, collector = self._root, self._collector
-        self._sparing = collector.sparing or self._crowded or root.route is None
-        self._release_at = math.inf if self._sparing else self.start + _HOLD_SECONDS
-        long = self._crowded and usual_seconds > 2 * _HOLD_SECONDS
-        self.patience = Patience(
-            "a round" if self._counted else "set-up",
-            max(root.settings.timeout, 0 if self._counted else LEAST_SETUP_TIMEOUT),
-            max(root_module.WARN_SECONDS, 3 * usual_seconds),
-        )
-        for worker in sorted(self._unsent):
+    def _collect(self, patience: Patience) -> None:
+        root, collector, done = self._root, self._collector, self._in[_State.DONE]
+        long = self._crowded and self._rounds.last_seconds > 2 * _lateness.HOLD_SECONDS
+        for worker in self._crew:
             self._offer(worker)
-        while not collector.enough(self._finished):
-            if len(root.dead) > self._dead:
-                self._forget(root.dead)
-            finished = self._finished
+        while not collector.enough(finished := len(done)):
+            self._notice_deaths()
             self._release()
-            if self._finished > finished:
+            if len(done) > finished:
                 continue
             now = time.monotonic()
-            exhausted = not (self._unsent or self._working or self._held or self._extra)
+            exhausted = not any(self._in[: _State.HELPING])
             if now >= collector.due or (exhausted and collector.due < math.inf):
                 return
             if exhausted:
                 raise self._failure()
-            wake = min(collector.due, self._release_at if self._held else math.inf)
-            wait = min(self.patience.left(self._awaited, root.names), max(0.0, wake - now))
-            patient = long and len(self._working) > root.cores
+            wake = min(collector.due, self._release_at if self._in[_State.HELD] else math.inf)
+            wait = min(patience.left(self._awaited, root.members.names), max(0.0, wake - now))
+            patient = long and self._working() > root.members.cores
             for worker, reply, payload in root.receive(wait, patient):
-                if reply.serial == self._serial and worker in self._numbers:
+                if reply.serial == self._task.serial and worker in self._numbers:
                     self._take(worker, reply, payload)
-            root.raise_errors()
-            while root.freed:
-                if (worker := root.freed.popitem()[0]) in self._unsent:
-                    self._offer(worker)
+            root.failures.raise_first()
+            while root.orders.freed:
+                self._offer(root.orders.freed.popitem()[0])
 
-    def __enter__(self) -> None:
-        self._root.unfinished_exchanges += self._collector.mails
+    def _move(self, worker: int, state: _State) -> None:
+        del self._in[self._state[worker]][worker]
+        self._in[state][worker] = None
+        self._state[worker] = state
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        root = self._root
-        # Helpers are cut off at the end, so their letters may never be read.
-        root.unfinished_exchanges -= self._collector.mails and not kind and self.heard == self.crew
-        if root.recorder is not None:
-            root.recorder.end(self._serial)
-        for worker in self._working | self._extra | self._helping:
-            root.send(worker, End(self._serial))
-        if self._counted:
-            lost = root.dead.intersection(self.crew) if root.dead else set()
-            for worker in self._unsent | self._working | lost | self._erased.keys():
-                root.tally.workers[worker].late_rounds += 1
+    def _those(self, *states: _State) -> list[int]:
+        return [worker for state in states for worker in self._in[state]]
 
-    def culprits(self) -> list[int]:
-        """After a time-out, tell those who are silent from those who only wait for their mail."""
-        mute = {worker for worker in self.crew if not self._root.is_free(worker)}
-        return sorted(mute.union(RollCall(self._root, self.crew).wait()))
-
-    def _failure(self) -> CodedlaError:
-        if self._erased:
-            return self._root.erasure_error(self._erased)
-        if self._root.dead.intersection(self.crew):
-            return self._root.death_error()
-        return DecodeError("all workers answered, but their pieces cannot be decoded accurately")
+    def _working(self) -> int:
+        return len(self._in[_State.OWN]) + len(self._in[_State.SUSPECT])
 
     def _awaited(self) -> list[int]:
-        return sorted(self._unsent | self._working | self._extra)
+        return sorted(self._those(_State.BUSY, _State.OWN, _State.SUSPECT, _State.EXTRA))
 
-    def _forget(self, dead: set[int]) -> None:
-        for workers in (self._unsent, self._working, self._unsuspected, self._extra):
-            workers -= dead
-        self._held, self._dead = [w for w in self._held if w not in dead], len(dead)
+    def _notice_deaths(self) -> None:
+        dead = self._root.members.dead
+        if len(dead) > self._deaths:
+            self._deaths = len(dead)
+            for worker in dead.intersection(self._crew).difference(self._in[_State.DONE]):
+                self._move(worker, _State.LOST)
 
     def _offer(self, worker: int) -> None:
-        if not self._root.is_free(worker):
+        orders = self._root.orders
+        if worker not in self._in[_State.BUSY] or worker in orders.owing:
             return
+        payload: Payload = []
+        state = _State.HELPING
+        if worker in self._numbers:
+            payload = self._payload(self._numbers[worker])
+            state = _State.SUSPECT if worker in self._rounds.suspects else _State.OWN
         pace = None if self._paces is None else self._paces[worker % len(self._paces)]
-        gather = _CROWDED_GATHER_SECONDS if self._crowded else _GATHER_SECONDS
-        if worker not in self._numbers:
-            payload = []
-            self._helping.add(worker)
-        else:
-            each = self._request
-            payload = pack(each.request(self._numbers[worker])) if isinstance(each, Each) else each
-            self._working.add(worker)
-            if worker not in self._suspects:
-                self._unsuspected.add(worker)
-        self._root.order(
-            worker, lambda drops: Task(self._serial, drops, self._key, pace, gather), payload
-        )
-        self._unsent.remove(worker)
+        drops = orders.issue(worker, self._task.serial)
+        self._root.send(worker, self._task._replace(drops=drops, pace=pace), payload)
+        self._move(worker, state)
+
+    def _payload(self, number: int) -> Payload:
+        request = self._request
+        return pack(request.request(number)) if isinstance(request, PerWorker) else request
 
     def _take(self, worker: int, reply: Reply | Erased, payload: Payload) -> None:
         if isinstance(reply, Erased):
             self._erased[worker] = reply.cause
-            for workers in (self._working, self._unsuspected, self._extra):
-                workers.discard(worker)
+            self._move(worker, _State.LOST)
             return
         if reply.pieces:
-            tally, number = self._root.tally.workers[worker], self._numbers[worker]
             for piece, value in zip(reply.pieces, unpack(payload), strict=True):
-                tally.used_pieces += self._collector.add(number, piece, value) and self._counted
+                useful = self._collector.add(self._numbers[worker], piece, value)
+                if useful and self._rounds.counted:
+                    self._root.tally.workers[worker].used_pieces += 1
         if reply.stage == Stage.HELD:
-            for workers in (self._working, self._unsuspected, self._suspects):
-                workers.discard(worker)
-            self._held.append(worker)
+            self._move(worker, _State.HELD)
+            self._rounds.suspects.discard(worker)
             self._shares_done += 1
-            if self._crowded:
-                # At the rate so far, when should the last share be done?
-                expected = (time.monotonic() - self.start) / self._shares_done
-                expected *= self._shares_done + len(self._working)
-                self._release_at = self.start + _CROWDED_SLACK * expected + _HOLD_SECONDS
-            elif self._sparing:
-                elapsed = time.monotonic() - self.start
-                self._release_at = self.start + _SPARING_SLACK * elapsed + _HOLD_SECONDS
+            latest = time.monotonic() - self._start
+            if self._crowded:  # at the rate so far
+                latest *= 1 + self._working() / self._shares_done
+            if self._sparing:
+                due = _lateness.due(latest, _lateness.HOLD_SECONDS, self._crowded)
+                self._release_at = self._start + due
         elif reply.stage == Stage.DONE:
-            self._extra.discard(worker)
-            self._finished += 1
+            self._move(worker, _State.DONE)
 
     def _release(self) -> None:
-        if not self._held:
+        if not self._in[_State.HELD]:
             return
         if not self._released:
-            if time.monotonic() >= self._release_at:
-                self._suspects |= self._working if self._sparing else set()
-            elif self._unsuspected:
+            overdue = time.monotonic() >= self._release_at
+            if self._in[_State.OWN] and not overdue:
                 return
+            if self._sparing:
+                self._rounds.suspects.update(self._in[_State.OWN])
             self._released = True
-        for worker in self._held:
+        for worker in self._those(_State.HELD):
             if wanted := self._collector.wanted(self._numbers[worker]):
-                self._root.send(worker, More(self._serial, wanted))
-                self._extra.add(worker)
-            else:
-                self._finished += 1
-        self._held.clear()
+                self._root.send(worker, More(self._task.serial, wanted))
+            self._move(worker, _State.EXTRA if wanted else _State.DONE)
+
+    def _end(self) -> None:
+        root = self._root
+        if root.recorder is not None:
+            root.recorder.end(self._task.serial)
+        for worker in self._those(_State.OWN, _State.SUSPECT, _State.EXTRA, _State.HELPING):
+            root.send(worker, End(self._task.serial))
+        if self._rounds.counted:
+            for worker in self._those(_State.BUSY, _State.OWN, _State.SUSPECT, _State.LOST):
+                root.tally.workers[worker].late_rounds += 1
+
+    def _culprits(self) -> list[int]:
+        """After a time-out, tell those who are silent from those who only wait for their mail."""
+        mute = self._root.orders.owing.intersection(self._crew)
+        return sorted(mute.union(RollCall(self._root, self._crew).wait()))
+
+    def _failure(self) -> CodedlaError:
+        if self._erased:
+            return self._root.failures.erasure_error(self._erased)
+        if self._root.members.dead.intersection(self._crew):
+            return self._root.failures.death_error()
+        return DecodeError("all workers answered, but their pieces cannot be decoded accurately")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codedla.pools.wire import payloads
-from codedla.pools.wire.messages import Step
 from codedla.pools.wire.payloads import Payload
+from codedla.pools.work import Step
 from codedla.pools.worker.loop import failure
 
 

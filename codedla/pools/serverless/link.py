@@ -16,16 +16,15 @@ from codedla._errors import CodedlaError
 from codedla.pools.hosts import Place
 from codedla.pools.serverless import call as serverless_call
 from codedla.pools.serverless.call import Call
+from codedla.pools.wire.link import Delivery, Route
 from codedla.pools.wire.messages import (
     Bye,
-    Delivery,
     End,
     Erased,
     Failure,
     Hello,
     More,
     Reply,
-    Route,
     Stage,
     Stop,
     Store,

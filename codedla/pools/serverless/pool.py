@@ -51,16 +51,15 @@ class ServerlessPool(OwningPool):
                 raise
             except Exception as error:  # Lithops raises plain ones
                 raise CodedlaError(f"Lithops could not start: {error}") from error
-            super().__init__(Root(self._link, 0, checked))
+            super().__init__(Root(self._link, checked))
             self._launch(workers)
             undo.pop_all()
         self._finalizer = weakref.finalize(self, _shut, os.getpid(), self._root, self._link)
 
     def _launch(self, workers: int) -> None:
         _checks.integer("workers", workers, 1, _MOST_WORKERS)
-        self._link.launch(range(self._root.launched, workers))
-        self._root.expect(workers)
-        self._root.start()
+        self._link.launch(range(self._root.members.launched, workers))
+        self._root.start(workers)
 
 
 def _executor(config: Any) -> Any:

@@ -30,16 +30,13 @@ During a task, workers may send each other Mail, which can arrive before the rec
 and may ask for a Receipt. Where a link joins only the root to its workers, the root passes both on.
 
 Messages between two ranks arrive in order, except that an urgent one may overtake. Leaving and
-Finish follow only if some worker never said Bye: see ``mpi_exit``.
+Finish follow only if some worker never said Bye: see ``mpi.exit``.
 """
 
 import enum
-import math
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple
 
 from codedla.pools.hosts import Place
-from codedla.pools.wire.payloads import Payload
 
 ROOT = 0
 
@@ -146,69 +143,6 @@ class Death(NamedTuple):
 
     cause: str
     crashed: bool = False  # by its own doing, and so no straggler
-
-
-Delivery: TypeAlias = tuple[int, Any, Payload]  # sender, message, payload
-
-
-class Step(NamedTuple):
-    """A finished piece."""
-
-    piece: int
-    value: Any
-    cost: float  # in shares of 1/n of the job
-    last: bool
-
-
-class Post(NamedTuple):
-    """Send another worker a value, which must not change afterwards."""
-
-    worker: int
-    value: Any
-    guarded: bool = False  # rounds go on without that worker, so its letters could pile up
-
-
-class Collect(NamedTuple):
-    """Wait for so many values from other workers, and append all that have come to a list."""
-
-    letters: int
-    into: list[Any]
-    seconds: float = math.inf  # the longest wait
-
-
-# The worker reads its messages after each yield. So a long piece also yields on the way: None, or
-# the cost of what it has just done, which its Step then leaves out.
-Work: TypeAlias = Iterator[Step | float | Post | Collect | None]
-
-
-class Block(Protocol):
-    """What a worker keeps for a driver."""
-
-    def own(self, request: Any) -> Work: ...
-
-    def extra(self, request: Any, wanted: list[int]) -> Work: ...
-
-
-Update: TypeAlias = Callable[[Any], Block]  # takes None the first time
-
-
-Route: TypeAlias = Literal["direct", "root"] | None  # how mail travels between workers, if it can
-
-
-class Link(Protocol):
-    """Carries messages between ranks. No method waits for any one of them."""
-
-    route: Route
-    asleep: bool  # set while `receive` is at a point where an interrupt loses nothing
-    patient: bool  # others need the core more than this rank needs its next message soon
-
-    def send(
-        self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
-    ) -> None:
-        """Start sending. The payload must stay unchanged until it has arrived."""
-
-    def receive(self, timeout: float) -> list[Delivery]:
-        """Move all transfers along until some message has arrived, or for ``timeout`` seconds."""
 
 
 _MESSAGES = (

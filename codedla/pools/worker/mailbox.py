@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from codedla.pools.wire.messages import ROOT, Link, Mail, Post, Receipt
+from codedla.pools.wire.link import Link
+from codedla.pools.wire.messages import ROOT, Mail, Receipt
 from codedla.pools.wire.payloads import Payload, pack, size, unpack
+from codedla.pools.work import Post
 
 
 class Mailbox:
@@ -15,7 +17,7 @@ class Mailbox:
 
     def __init__(self, link: Link) -> None:
         self.worker = -1  # whose it is
-        self.sent = 0  # bytes
+        self._bytes_sent = 0
         self._link = link
         self._arrived: dict[int, list[Payload]] = {}
         self._asked: dict[int, int] = {}  # by worker: the serial of the last receipt asked for
@@ -29,7 +31,7 @@ class Mailbox:
             self._arrived = {s: letters for s, letters in self._arrived.items() if s >= serial}
 
     def post(self, serial: int, post: Post) -> None:
-        self._send(serial, post.worker, pack(post.value), post.guarded)
+        self._send(serial, post.address, pack(post.value), post.guarded)
 
     def receive(self, message: Mail | Receipt, payload: Payload) -> None:
         if isinstance(message, Receipt):
@@ -42,6 +44,10 @@ class Mailbox:
             self._link.send(
                 self._rank(message.receipt_to), Receipt(message.receipt_to, self.worker)
             )
+
+    def bytes_since_asked(self) -> int:
+        sent, self._bytes_sent = self._bytes_sent, 0
+        return sent
 
     def count(self, serial: int) -> int:
         return len(self._arrived.get(serial, ()))
@@ -57,7 +63,7 @@ class Mailbox:
         if first:
             self._asked[to] = serial
             self._owing.add(to)
-        self.sent += size(payload)
+        self._bytes_sent += size(payload)
         self._link.send(self._rank(to), Mail(serial, to, self.worker if first else None), payload)
 
     def _rank(self, worker: int) -> int:

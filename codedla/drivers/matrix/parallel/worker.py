@@ -1,8 +1,7 @@
 """A worker's side of a parallel set-up: it reads slabs of the matrix, and deals out their pieces.
 
-As in `encoding`, a slab is the same few rows of every data piece. All slabs are read first, since
-a row cannot be scaled until its norm is known. Each is freed as it is dealt out, so a worker's
-memory peaks at about what it keeps.
+All slabs are read first, since a row cannot be scaled until its norm is known. Each is freed as it
+is dealt out, so a worker's memory peaks at about what it keeps.
 """
 
 import mmap
@@ -14,13 +13,15 @@ import numpy as np
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla.codes.codec import Codec
 from codedla.codes.layout import Layout
-from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Tile, copy
+from codedla.drivers.matrix.slabs import Layer, Slab, parity_pieces, tiles
+from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Tile
 from codedla.drivers.operands.operand import Operand
 from codedla.drivers.operands.row_norms import log_norms
 from codedla.drivers.operands.scaling import RowScales
 from codedla.io.matrices.raw import RawFile
-from codedla.pools.wire.messages import Collect, Post, Step, Work
+from codedla.pools.work import Collect, Post, Step, Work
 
 # Norms travel as int16, in sixteenths of a power of two.
 _UNITS, _ZERO, _NOT_FINITE = 16, -(2**15), 2**15 - 1
@@ -62,12 +63,14 @@ class RowFunction(NamedTuple):
 Reader: TypeAlias = RawFile | RowFunction
 
 
-class Slab(NamedTuple):
+class Span(NamedTuple):
+    """Where a slab lies."""
+
     rows: range  # within each data piece
     columns: range
 
 
-class Look(NamedTuple):
+class FileCheck(NamedTuple):
     """A block for one round, which says whether the worker sees a file."""
 
     file: RawFile
@@ -81,12 +84,12 @@ class Read(NamedTuple):
     last: bool
 
 
-class Deal(NamedTuple):
+class Distribute(NamedTuple):
     slab: int
     letters: int  # how many other workers deal one out in this round
 
 
-class Dealer:
+class SetUpBlock:
     """Stands in for a worker's block until that is filled. As an update, it is its own block."""
 
     def __init__(
@@ -96,14 +99,14 @@ class Dealer:
         reader: Reader,
         layout: Array,
         room: NewBlock,
-        slabs: list[Slab],
+        slabs: list[Span],
     ) -> None:
         self._worker, self._addresses, self._reader = worker, addresses, reader
         self._pickled, self._room, self._slabs = layout, room, slabs
         self._dtype = _checks.floating("A", reader.dtype)
         self._values: dict[int, Array] = {}
 
-    def __call__(self, before: None) -> "Dealer":
+    def __call__(self, before: None) -> "SetUpBlock":
         self._layout: Layout = pickle.loads(self._pickled.data)
         self._block, reader = self._room(None), self._reader
         self._read = reader.read if isinstance(reader, RawFile) else reader.opened()
@@ -111,16 +114,16 @@ class Dealer:
         self._logs = np.full((self._layout.data_pieces, len(self._rows)), -np.inf)
         return self
 
-    def take_scales(self, exponents: Array, signs: Array, copies_too: bool) -> "Dealer":
+    def take_scales(self, exponents: Array, signs: Array, copies_too: bool) -> "SetUpBlock":
         self._exponents, self._signs, self._copies_too = exponents, signs, copies_too
         return self
 
     def finish(self) -> DenseBlock:
         return self._block
 
-    def own(self, request: Read | Deal) -> Work:
+    def own(self, request: Read | Distribute) -> Work:
         result = None
-        if isinstance(request, Deal):
+        if isinstance(request, Distribute):
             letters: list[Tile] = []
             if request.slab in self._values:
                 for worker, tile in self._tiles(request.slab):
@@ -140,7 +143,7 @@ class Dealer:
     def extra(self, request: Any, wanted: list[int]) -> Work:
         return iter(())
 
-    def _within(self, slab: Slab) -> slice:
+    def _within(self, slab: Span) -> slice:
         start = int(np.searchsorted(self._rows, slab.rows.start))
         return slice(start, start + len(slab.rows))
 
@@ -162,29 +165,19 @@ class Dealer:
         self._values[number] = values
 
     def _tiles(self, number: int) -> Iterator[tuple[int, Tile]]:
-        slab, values, layout = self._slabs[number], self._values.pop(number), self._layout
-        code, span, width = layout.code, self._within(slab), len(slab.columns)
-        scaled = np.empty(values.shape, np.promote_types(self._dtype, float))
-        parity: dict[int, Array] = {}
-        RowScales.of(-self._exponents[:, span].ravel(), self._signs[:, span].ravel()).apply(
-            values.reshape(-1, width), scaled.reshape(-1, width)
-        )
-        if indices := np.flatnonzero(code._copy_of < 0).tolist():
-            for codeword, data in enumerate(scaled.reshape(layout.codewords, code.k, -1)):
-                out = np.empty((len(indices), *values.shape[1:]), scaled.dtype)
-                code._parity(out.reshape(len(out), -1), data)
-                parity.update(zip((codeword * code.n + i for i in indices), out, strict=True))
-        plain = scaled.astype(self._dtype, copy=False) if self._copies_too else values
-        where = tuple(slice(each.start, each.stop) for each in slab)
-        for worker in self._addresses:
-            pieces = (
-                parity[piece] if (d := layout.copy_of(piece)) is None else plain[d]
-                for piece in layout.held[worker]
-            )
-            yield worker, Tile((where[0], where[1]), {i: (p, copy) for i, p in enumerate(pieces)})
+        span, values, layout = self._slabs[number], self._values.pop(number), self._layout
+        rows, depth = self._within(span), len(span.rows)
+        scales = RowScales.of(-self._exponents[:, rows].ravel(), self._signs[:, rows].ravel())
+        layer = Layer.scaled(Codec(layout.code).encoder, scales, self._copies_too)
+        slab = Slab(list(values), range(0, len(values) * depth, depth))
+        where = slice(span.rows.start, span.rows.stop), slice(span.columns.start, span.columns.stop)
+        work = np.promote_types(self._dtype, float)
+        room = np.empty((len(parity_pieces(layout)), *values.shape[1:]), work)
+        found = tiles(layout, layer, slab, where, room, work)
+        return ((worker, found[worker]) for worker in self._addresses)
 
 
-def rows_of(slabs: list[Slab]) -> Array:
+def rows_of(slabs: list[Span]) -> Array:
     """Return the rows of a data piece that the slabs touch, in order."""
     runs = sorted({(slab.rows.start, slab.rows.stop) for slab in slabs})
     return np.concatenate([np.arange(*run) for run in [(0, 0), *runs]])

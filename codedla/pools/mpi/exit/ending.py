@@ -54,7 +54,7 @@ class Unfinished:
 
 
 @dataclass
-class _Job:
+class _Process:
     pid: int = field(default_factory=os.getpid)
     owner: bool = False
     stuck: bool = False  # in a collective that will never end
@@ -62,11 +62,11 @@ class _Job:
 
 
 @functools.cache
-def _job() -> _Job:
+def _job() -> _Process:
     atexit.register(_at_exit)
     # MPI_Finalize deletes this attribute first, which tells us if the user calls it.
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_at_finalize), True)
-    return _Job()
+    return _Process()
 
 
 def begin(owner: bool) -> None:

@@ -1,5 +1,6 @@
 """Collectors for rounds in which each worker gives one answer."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,14 @@ import numpy as np
 from codedla._checks import Array
 from codedla.codes.readout import Readout, Weights
 from codedla.kernels.rows import combine
-from codedla.pools.pool import Pool
-from codedla.pools.root.rounds import Collector
+from codedla.pools.runtime import Crew
+from codedla.pools.work import Collector
 
 
-class Everyone(Collector):
-    """Needs all of ``workers``, who are places in ``crew``."""
-
-    def __init__(
-        self, pool: Pool, crew: list[int], workers: list[int], mails: bool = False
-    ) -> None:
-        self._root, self._needed, self.mails = pool._root, {crew[w] for w in workers}, mails
-        self._awaited = set(workers)
+class _EveryoneCollector(Collector):
+    def __init__(self, crew: Crew, workers: Iterable[int], mails: bool) -> None:
+        self._crew, self._needed, self.mails = crew, set(workers), mails
+        self._awaited = set(self._needed)
         self.results: dict[int, Any] = {}
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
@@ -27,12 +24,21 @@ class Everyone(Collector):
         return True
 
     def enough(self, finished: int) -> bool:
-        if not self._needed.isdisjoint(self._root.dead):
-            raise self._root.death_error()
+        if self._needed & self._crew.dead():
+            raise self._crew.death_error()
         return not self._awaited
 
 
-class Answers(Collector):
+def ask_all(
+    crew: Crew, request: Any, workers: Iterable[int], mails: bool = False
+) -> dict[int, Any]:
+    """Run a round that needs all of ``workers``, and return their answers."""
+    collector = _EveryoneCollector(crew, workers, mails)
+    crew.run(request, collector)
+    return collector.results
+
+
+class ReadoutCollector(Collector):
     """Needs the ``plain`` workers, or any set that decodes within the gain ``limit``."""
 
     def __init__(self, readout: Readout, limit: float, plain: list[int]) -> None:

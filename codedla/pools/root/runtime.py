@@ -1,0 +1,56 @@
+"""The runtime of a pool, whose root runs every driver."""
+
+import weakref
+from collections.abc import Iterable
+
+import numpy as np
+
+from codedla.pools.hosts import Place
+from codedla.pools.root import roll_call
+from codedla.pools.root.root import Root
+from codedla.pools.root.rounds import Rounds
+from codedla.pools.root.storage import RootCrew
+from codedla.pools.runtime import Coding, Movable
+
+
+class RootRuntime:
+    """See `runtime.Runtime`."""
+
+    def __init__(self, root: Root) -> None:
+        self._root, self._rounds = root, Rounds(root)
+        self.route = root.link.route
+        self.setting_up = self._rounds.setting_up
+        # The open drivers, and the workers that each was set up on.
+        self._residents = weakref.WeakKeyDictionary[Movable, list[int]]()
+
+    def places(self) -> list[Place]:
+        return [self._root.members.places[worker] for worker in self._root.members.in_use]
+
+    def emulated_share(self) -> float | None:
+        paces = self._root.settings.emulate
+        if paces is None or not np.isfinite(paces).any():
+            return None
+        return float(np.median(paces[np.isfinite(paces)]))
+
+    def crew(self) -> RootCrew:
+        return RootCrew(self._root, self._rounds)
+
+    def record(self, codings: Iterable[Coding], setup_seconds: float) -> None:
+        self._root.tally.setup_seconds += setup_seconds
+        for driver, code, rate, tolerance, pieces in codings:
+            self._root.tally.codes[(driver, code, rate, *tolerance, pieces)] += 1
+
+    def admit(self, driver: Movable) -> None:
+        self._residents[driver] = self._root.members.in_use
+
+    def dismiss(self, driver: Movable) -> None:
+        self._residents.pop(driver, None)
+
+    def resize(self, count: int) -> None:
+        workers = roll_call.choose(self._root, count)
+        hosts = [self._root.members.places[worker].host for worker in workers]
+        stale = [driver for driver, crew in self._residents.items() if crew != workers]
+        plans = [driver._plan(hosts) for driver in stale]
+        self._root.use(workers)
+        for driver, plan in zip(stale, plans, strict=True):
+            driver._move(plan)

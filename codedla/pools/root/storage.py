@@ -1,0 +1,73 @@
+"""A crew under a root: storing its blocks, and freeing them."""
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from codedla._errors import WorkerError
+from codedla.pools.root.patience import Patience
+from codedla.pools.root.root import Root
+from codedla.pools.root.rounds import Rounds
+from codedla.pools.wire.payloads import pack
+from codedla.pools.work import Collector, Update
+
+
+class RootCrew:
+    """See `runtime.Crew`. An address is the pool's number for a worker."""
+
+    def __init__(self, root: Root, rounds: Rounds) -> None:
+        self._root, self._rounds = root, rounds
+        self.addresses = root.members.in_use
+        self._key: int | None = None
+        self._abandon: Callable[[], object] | None = None
+
+    def store(self, batches: Iterable[dict[int, Update]], what: str = "set-up") -> None:
+        root = self._root
+        with root.call() as first:
+            if self._key is None:
+                self._key = first
+                blocks = first, self.addresses
+                self._abandon = weakref.finalize(self, root.orders.abandoned.append, blocks)
+            try:
+                for batch in batches:
+                    self._store_batch(batch, what)
+                root.wait(Patience.for_set_up(what, root.settings.timeout), self._busy)
+            except BaseException:
+                for serial in range(first, root.orders.new_serial()):
+                    root.failures.mute(serial)
+                self.close()
+                raise
+
+    def _store_batch(self, batch: dict[int, Update], what: str) -> None:
+        root, serial = self._root, self._root.orders.new_serial()
+        unsent = {self.addresses[w]: pack(update, functions=True) for w, update in batch.items()}
+
+        def send_to_free() -> list[int]:
+            for worker in unsent.keys() - self._busy():
+                root.order_store(worker, serial, self._key, unsent.pop(worker))
+            return list(unsent)
+
+        root.wait(Patience.for_set_up(what, root.settings.timeout), send_to_free)
+
+    def _busy(self) -> list[int]:
+        busy = self._root.orders.owing - self._root.members.dead
+        return sorted(busy.intersection(self.addresses))
+
+    def run(self, request: Any, collector: Collector, *, again: bool = False) -> None:
+        self._rounds.run(self.addresses, self._key, request, collector, again)
+
+    def dead(self) -> set[int]:
+        dead = self._root.members.dead
+        return {w for w, address in enumerate(self.addresses) if address in dead} if dead else set()
+
+    def death_error(self) -> WorkerError:
+        return self._root.failures.death_error()
+
+    def blame(self, workers: Iterable[int]) -> None:
+        for worker in workers:
+            self._root.tally.workers[self.addresses[worker]].wrong_rounds += 1
+
+    def close(self) -> None:
+        if self._abandon is not None:
+            self._abandon()
+            self._root.send_drops()

@@ -1,0 +1,103 @@
+"""All that a driver may ask of a pool. Nothing here says who, if anyone, is the root."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from codedla._errors import WorkerError
+from codedla.pools.hosts import Place
+from codedla.pools.wire.link import Route
+from codedla.pools.work import Collector, Update
+
+
+class Coding(NamedTuple):
+    """What the report says of a code in use."""
+
+    driver: str
+    code: str
+    rate: float
+    tolerance: tuple[int, int, int] = (0, 0, 0)  # stragglers, slow nodes and errors
+    pieces: int = 1
+
+
+class Crew(Protocol):
+    """The workers that were in use when it was made, numbered from 0, with a block on each.
+
+    The blocks are freed by `close`, or when the crew is no longer referred to.
+    """
+
+    addresses: list[int]  # by worker, for a `Post`
+
+    def store(self, batches: Iterable[dict[int, Update]], what: str = "set-up") -> None:
+        """Build the blocks from updates by worker, and return once all have been applied.
+
+        When a batch is asked for, the batch before last has arrived, so its memory is free.
+        """
+
+    def run(self, request: Any, collector: Collector, *, again: bool = False) -> None:
+        """Put ``request`` to the blocks, until ``collector`` has enough.
+
+        If none was stored, the request is itself a block. With ``again`` it repeats the last round,
+        and is counted as part of it.
+        """
+
+    def dead(self) -> set[int]: ...
+
+    def death_error(self) -> WorkerError:
+        """Return what to raise when too many are dead."""
+
+    def blame(self, workers: Iterable[int]) -> None:
+        """Record that these workers' replies were wrong."""
+
+    def close(self) -> None: ...
+
+
+class Movable(Protocol):
+    """A driver that keeps blocks, as a resize sees it."""
+
+    def _plan(self, hosts: list[str]) -> Any:
+        """Check that it suits workers on these hosts, and send nothing."""
+
+    def _move(self, plan: Any) -> None:
+        """Set up on the workers now in use. If that fails, stay as before."""
+
+
+class Runtime(Protocol):
+    @property
+    def route(self) -> Route: ...
+
+    def places(self) -> list[Place]:
+        """Return where each worker in use runs."""
+
+    def emulated_share(self) -> float | None:
+        """Return the usual seconds for a worker's share, if they are emulated."""
+
+    def crew(self) -> Crew: ...
+
+    def setting_up(self) -> AbstractContextManager[None]:
+        """Rounds within this are part of a set-up: not paced, counted or recorded."""
+
+    def record(self, codings: Iterable[Coding], setup_seconds: float) -> None: ...
+
+    def admit(self, driver: Movable) -> None:
+        """Move this driver whenever other workers come into use."""
+
+    def dismiss(self, driver: Movable) -> None: ...
+
+
+def of(pool: Any) -> Runtime:
+    if not hasattr(pool, "_runtime"):
+        raise TypeError(f"the first argument must be a pool, not {type(pool).__name__}")
+    return pool._runtime
+
+
+def hosts(runtime: Runtime) -> list[str]:
+    return [place.host for place in runtime.places()]
+
+
+def require_mail(pool: object, what: str) -> None:
+    if of(pool).route is None:
+        raise ValueError(
+            f"{what} needs workers that can send each other messages, "
+            f"and those of a {type(pool).__name__} cannot"
+        )

@@ -1,0 +1,76 @@
+"""What drivers implement: a `Block` on each worker, and a `Collector` for each round."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+
+class Step(NamedTuple):
+    """A finished piece."""
+
+    piece: int
+    value: Any
+    cost: float  # in shares of 1/n of the job
+    last: bool
+
+
+class Post(NamedTuple):
+    """Send another worker a value, which must not change afterwards."""
+
+    address: int  # from `Crew.addresses`
+    value: Any
+    guarded: bool = False  # rounds go on without that worker, so its letters could pile up
+
+
+class Collect(NamedTuple):
+    """Wait for so many values from other workers, and append all that have come to a list."""
+
+    letters: int
+    into: list[Any]
+    seconds: float = math.inf  # the longest wait
+
+
+# The worker reads its messages after each yield. So a long piece also yields on the way: None, or
+# the cost of what it has just done, which its Step then leaves out.
+Work: TypeAlias = Iterator[Step | float | Post | Collect | None]
+
+
+class Block(Protocol):
+    """What a worker keeps for a driver."""
+
+    def own(self, request: Any) -> Work: ...
+
+    def extra(self, request: Any, wanted: list[int]) -> Work: ...
+
+
+Update: TypeAlias = Callable[[Any], Block]  # takes None the first time
+
+
+class PerWorker(NamedTuple):
+    """A request that differs by worker. It is made only for those who are free to take it."""
+
+    request: Callable[[int], Any]
+
+
+class Collector(ABC):
+    """A driver's side of one round."""
+
+    # When the round ends without an error, on the monotonic clock. If that is finite, it also ends
+    # when no more can come.
+    due = math.inf
+    costly_extras = False  # a redundant piece costs as much traffic as a whole share
+    mails = False  # workers wait for each other's letters
+    heard: int | None = None  # only the first so many get the request and reply; the rest help them
+
+    @abstractmethod
+    def add(self, worker: int, piece: int, value: Any) -> bool:
+        """Take a piece, and say whether it is of use."""
+
+    @abstractmethod
+    def enough(self, finished: int) -> bool:
+        """Say whether the round can end, now that ``finished`` workers have no more to give."""
+
+    def wanted(self, worker: int) -> list[int]:
+        """Return the redundant pieces that a worker should compute, most urgent first."""
+        return []

@@ -1,0 +1,59 @@
+"""The root's messages to a worker, in order."""
+
+import math
+import time
+from collections import deque
+from typing import Any
+
+from codedla._errors import CodedlaError
+from codedla.pools.wire.link import Link
+from codedla.pools.wire.messages import ROOT, Death, Mail, Receipt
+from codedla.pools.wire.payloads import Payload
+from codedla.pools.work import Collect
+from codedla.pools.worker.mailbox import Mailbox
+
+
+class RootDied(CodedlaError):
+    pass
+
+
+class CutShort(Exception):
+    """Any message from the root ends the work in hand."""
+
+
+class Inbox:
+    def __init__(self, link: Link, mailbox: Mailbox) -> None:
+        self._link, self._mailbox = link, mailbox
+        self.unread: deque[tuple[Any, Payload]] = deque()
+
+    def peek(self, timeout: float = math.inf) -> Any:
+        """Return the next message without taking it, or None after ``timeout`` seconds."""
+        while not self.unread:
+            self._receive(timeout)
+            if timeout < math.inf:
+                break
+        return self.unread[0][0] if self.unread else None
+
+    def take(self) -> tuple[Any, Payload]:
+        if isinstance(self.peek(), Death):
+            raise RootDied("the root died, so the job has failed")
+        return self.unread.popleft()
+
+    def look(self, timeout: float = 0) -> None:
+        if self.peek(timeout) is not None:
+            raise CutShort
+
+    def collect(self, serial: int, wish: Collect) -> None:
+        end = time.monotonic() + wish.seconds
+        while self._mailbox.count(serial) < wish.letters and (left := end - time.monotonic()) > 0:
+            if self.unread:
+                raise CutShort
+            self._receive(left)
+        wish.into.extend(self._mailbox.take(serial))
+
+    def _receive(self, timeout: float) -> None:
+        for sender, message, payload in self._link.receive(timeout):
+            if isinstance(message, Mail | Receipt):
+                self._mailbox.receive(message, payload)
+            elif sender == ROOT:
+                self.unread.append((message, payload))
