@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from harness import at_least, at_most, header, require_data, row
 
-from codedla.codes.nonlinear.code import MapCode
+from codedla.codes.nonlinear.code import MapCode, map_code
 from codedla.codes.nonlinear.interpolation import CURVES, Interpolation
 
 require_data("torch")
 import classifiers  # noqa: E402
 import torch  # noqa: E402
 
-from codedla.codes.nonlinear.code import map_code
 from codedla.torch import learn_code  # noqa: E402
 
 SKETCH, SHRINK = {"method": "sketch"}, {"method": "shrink"}

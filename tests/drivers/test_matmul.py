@@ -74,7 +74,7 @@ def test_vectors_paths_and_sparse_matrices(pool, tmp_path):
 @pytest.mark.parametrize("code", ["khatri-rao", "polynomial"])
 def test_both_sides_are_cut_and_the_gain_is_as_checked(workers, code):
     lost = max(1, workers // 8)
-    chosen = two_sided.build(code, two_sided.Job((500, 500, 500), workers, lost, 1500, 1.0))
+    chosen = two_sided.build(code, two_sided.Problem((500, 500, 500), workers, lost, 1500, 1.0))
     assert min(chosen.cuts[::2]) > 1
     for seed in range(30):
         known = np.random.default_rng(seed).permutation(workers)[lost:].tolist()

@@ -20,7 +20,7 @@ from support import (
 )
 
 from codedla import CodedMatrix, LocalPool, RoundTimeout
-from codedla.drivers.matrix import encoding
+from codedla.drivers.matrix import encoding, slabs
 from codedla.io.matrices.matrix_market import mmread
 
 each_code = pytest.mark.parametrize("code", FLOAT_CODES)
@@ -142,7 +142,7 @@ def test_a_noisy_set_is_repeated_in_double_precision(pool):
 @pytest.mark.parametrize("shape", [(301, 17), (9, 1500), (130, 400)])
 def test_slabs_from_memory_and_from_files(pool, monkeypatch, tmp_path, code, shape):
     monkeypatch.setattr(encoding, "_SLAB_BYTES", 2**17)
-    monkeypatch.setattr(encoding, "_STRIP_BYTES", 2**13)
+    monkeypatch.setattr(slabs, "_STRIP_BYTES", 2**13)
     A, x = (normal(shape) * 99).astype(int if code == "exact" else float), np.arange(shape[1])
     np.save(tmp_path / "c.npy", A)
     np.save(tmp_path / "f.npy", np.asfortranarray(A))
