@@ -1,8 +1,10 @@
 """Checks of arguments, shared by all layers."""
 
+import itertools
 import math
 import sys
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -10,6 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
+Labels: TypeAlias = tuple[Any, ...]
+
+_BARE = (float, int, complex, str, bytes, np.number, np.bool_)
+_SAMPLE = 1024  # entries of an array, by which a change is noticed
 
 
 def integer(name: str, value: object, least: int, most: int | None = None) -> int:
@@ -53,9 +59,57 @@ def numbers(name: str, values: Array) -> Array:
 def listed(name: str, values: object) -> list[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list or other iterable, not {type(values).__name__}")
-    if not (found := list(values)):
+    if isinstance(values, list | tuple | range | np.ndarray):
+        found = list(values)
+    else:
+        yielded = Unchanged(name)
+        found = list(map(yielded.add, values))
+        yielded.check()
+    if not found:
         raise ValueError(f"{name} is empty; at least one is needed")
     return found
+
+
+class Unchanged:
+    """Notices a source that overwrites what it gave before. Copies could double the memory."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._seen: list[tuple[Any, int]] = []
+
+    def add(self, value: Any) -> Any:
+        watched = [value] if isinstance(value, list | dict) else []
+        self._seen += [(each, _fingerprint(each)) for each in (*watched, *_arrays_in(value))]
+        return value
+
+    def check(self) -> None:
+        if any(_fingerprint(value) != before for value, before in self._seen):
+            raise ValueError(
+                f"{self._name} overwrote a value that it had given before; all of them are kept, "
+                "so give a copy each time"
+            )
+
+
+def _arrays_in(value: Any, depth: int = 3) -> Iterator[Array]:
+    if isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
+        yield np.asarray(value)
+    elif sparse(value):
+        yield from _arrays_in(getattr(value, "data", None))
+    elif depth and isinstance(value, list | tuple | dict):
+        for entry in _first_entries(value):
+            yield from _arrays_in(entry, depth - 1)
+
+
+def _first_entries(container: Any) -> list[Any]:
+    entries = container.values() if isinstance(container, dict) else container
+    return list(itertools.islice(entries, 16))
+
+
+def _fingerprint(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return zlib.crc32(value.flat[:: value.size // _SAMPLE | 1].tobytes())
+    entries = _first_entries(value)
+    return hash(tuple(entry if isinstance(entry, _BARE) else id(entry) for entry in entries))
 
 
 def function(name: str, value: object) -> None:
@@ -89,6 +143,41 @@ def array(name: str, value: object) -> Array:
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill them first")
     return np.asarray(value)
+
+
+def labels(value: Any) -> Labels:
+    """Return the axes' labels and the unit, which `array` drops. It imports no library for that."""
+    if isinstance(value, _BARE):
+        return ()
+    if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray
+        indexes = [value.indexes.get(dim) for dim in value.dims]
+        return (*value.dims, *indexes, *labels(value.data))
+    if hasattr(value, "iloc"):  # pandas
+        return tuple(value.axes)
+    for attribute in ("column_names", "columns", "unit", "units"):  # Arrow, Polars, Astropy, Pint
+        if (found := getattr(value, attribute, None)) is not None:
+            return (str(found),)
+    return ()
+
+
+def common_labels(name: str, first: Labels, second: Labels) -> Labels:
+    """Return the labels of two values that are matched by position. Either may have none."""
+    if not (first and second):
+        return first or second
+    for one, other in itertools.zip_longest(first, second):
+        if not _same_label(one, other):
+            raise ValueError(
+                f"{name} differ in their labels or units, which codedla does not align: "
+                f"{one!r} and {other!r}. Give them the same ones in the same order, as reindex "
+                "does, or plain arrays"
+            )
+    return first
+
+
+def _same_label(one: Any, other: Any) -> bool:
+    if hasattr(one, "equals") != hasattr(other, "equals"):
+        return False
+    return bool(one.equals(other) if hasattr(one, "equals") else one == other)
 
 
 def times(name: str, value: object) -> Array:

@@ -2,7 +2,8 @@
 
 A worker sends the sum of its own chunks as one piece. Only if that piece is late do the holders of
 copies compute its chunks, one by one. Nothing is multiplied, and the order of the additions is
-fixed, so the result has the same bits whoever answered. It takes s + 1 times the memory.
+fixed, so the result has the same bits whoever answered, except in a tree. It takes s + 1 times the
+memory.
 """
 
 import dataclasses

@@ -99,7 +99,8 @@ class TreeCollector(SumCollector):
 
     def __init__(self, code: GradientCode, check: Callable[[], None]) -> None:
         super().__init__(code)
-        self.heard, self._check = len(code.duties), check
+        self.heard = len(code.duties)
+        self._check = check
 
     def enough(self, finished: int) -> bool:
         if not (found := super().enough(finished)):

@@ -107,7 +107,9 @@ class CodedSum(Resident):
                     "fanout needs an exact code, and stragglers rather than slow_nodes"
                 )
         parts = _checks.listed("parts", parts)
-        self._count, self._asked, self._slowdown = len(parts), (stragglers, slow_nodes), slowdown
+        self._count = len(parts)
+        self._asked = stragglers, slow_nodes
+        self._slowdown = slowdown
         self._functions = payloads.snapshot((func, load))
         # For a resize. Otherwise the workers have copies of the parts as they are, to give back.
         self._parts = payloads.snapshot(parts) if load is not None or inexact else None
@@ -155,7 +157,8 @@ class CodedSum(Resident):
         shared = self._functions, duties, chunks, len(self._held) / self._count
         if self._tree is None:
             return SumBlock(*shared)
-        node, members = self._tree.nodes[worker], self._crew.addresses
+        node = self._tree.nodes[worker]
+        members = self._crew.addresses
         addresses = {w: members[w] for w in (node.parent, *node.children) if w is not None}
         return TreeBlock(worker, node, addresses, self._demand.stragglers, *shared)
 
@@ -176,7 +179,7 @@ class CodedSum(Resident):
             total = pieces.decode()
             assert total is not None
         self.error = pieces.error(total)
-        return summands.each(lambda array: array[()], total)
+        return summands.result(total)
 
     def _round(self, code: GradientCode, x: Any) -> SumCollector:
         pieces = SumCollector(code) if self._tree is None else TreeCollector(code, self._check_tree)

@@ -7,7 +7,7 @@ other workers only read letters: an `Ask` from their parent, and an `Answer` fro
 import math
 import time
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from codedla import _lateness
@@ -15,11 +15,10 @@ from codedla.codes.gradient.code import Weights
 from codedla.codes.gradient.tree import Node
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.summands import Summand
-from codedla.drivers.sum.worker import Recall, SumBlock, argument
+from codedla.drivers.sum.worker import Recall, SumBlock, Total, argument
 from codedla.pools.work import Collect, Post, Work
 
 Tag: TypeAlias = tuple[int, ...]
-Total: TypeAlias = Generator[Any, None, Summand | None]
 
 
 class Ask(NamedTuple):
@@ -43,11 +42,14 @@ class TreeBlock(SumBlock):
         self, worker: int, node: Node, addresses: dict[int, int], stragglers: int, *shared: Any
     ) -> None:
         super().__init__(*shared)
-        self._worker, self._node, self._addresses = worker, node, addresses
+        self._worker = worker
+        self._node = node
+        self._addresses = addresses
         self._stragglers = stragglers
 
     def own(self, request: Any) -> Work:
-        self._request, self._turn = request, 0
+        self._request = request
+        self._turn = 0
         self._informed: set[int] = set()  # the children who have the request
         self._asked: dict[int, dict[Tag, list[int]]] = {}
         self._answers: dict[Tag, Summand | None] = {}
@@ -57,15 +59,17 @@ class TreeBlock(SumBlock):
         return super().own(request) if direct else self._help(self._node.parent)
 
     def _help(self, parent: Any) -> Work:
-        done, x = set(), None
+        done = set()
+        arguments: list[Any] = []  # x, once it is needed; it may be None
         while True:
             self._current = tag = next((tag for tag in self._wanted if tag not in done), None)
             if tag is None:
                 yield from self._read(1)
                 continue
-            x = x or [argument(self._request)]
+            if not arguments:
+                arguments.append(argument(self._request))
             try:
-                total = yield from self._total(x[0], self._wanted[tag])
+                total = yield from self._total(arguments[0], self._wanted[tag])
             except _Withdrawn:
                 yield from self._ask({})
             else:
@@ -75,8 +79,10 @@ class TreeBlock(SumBlock):
     def _plain(self, x: Any, weights: Weights) -> Total:
         return self._total(x, [part for chunk in weights for part in self._chunks[chunk]])
 
-    def _total(self, x: Any, parts: Iterable[int]) -> Total:
-        start, self._turn, self._answers = time.monotonic(), self._turn + 1, {}
+    def _total(self, x: Any, parts: Sequence[int]) -> Total:
+        start = time.monotonic()
+        self._turn += 1
+        self._answers = {}
         # A child's share has the tag (turn, child), and a group of it (turn, *its holders).
         shares: dict[int, dict[Tag, list[int]]] = defaultdict(lambda: defaultdict(list))
         for part in parts:
@@ -90,7 +96,8 @@ class TreeBlock(SumBlock):
         yield from self._ask(asks)
         total = yield from self._local(x, [part for group in mine.values() for part in group])
 
-        release, count = math.inf, -1
+        release = math.inf  # when the copies start; 0 once they have
+        count = -1
         while late := [child for child in shares if not self._has(child, shares[child])]:
             if len(late) != count and len(late) <= self._stragglers and release:
                 count = len(late)
@@ -129,11 +136,12 @@ class TreeBlock(SumBlock):
                 self._answers[tag] = yield from self._local(x, group)
 
     def _local(self, x: Any, parts: list[int]) -> Total:
-        total = None
-        for part in parts:
-            total = summands.add(total, (yield from super()._total(x, [part])))
-            yield from self._read(0)
-        return total
+        total = yield from self._add_up(x, parts)
+        return summands.add(None, total) if len(parts) == 1 else total
+
+    def _after_part(self) -> Work:
+        yield from super()._after_part()
+        yield from self._read(0)
 
     def _ask(self, asks: dict[int, dict[Tag, list[int]]]) -> Work:
         """Tell the children what is wanted now: nothing, from those who are not in ``asks``."""

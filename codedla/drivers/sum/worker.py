@@ -1,17 +1,21 @@
 """A worker's side of a coded sum."""
 
 import pickle
-from collections.abc import Callable, Generator, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from codedla._checks import Array
+from codedla._checks import Array, Unchanged
 from codedla.codes.gradient.code import Duties, Weights
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.summands import Summand
 from codedla.pools.wire import payloads
 from codedla.pools.work import Step, Work
+
+Total: TypeAlias = Generator[Any, None, Summand | None]
+
+_RUN = 64  # parts that are added one after another. More are halved, so that rounding stays small
 
 
 class Request(NamedTuple):
@@ -56,9 +60,12 @@ class SumBlock:
         chunks: dict[int, range],
         part_cost: float,
     ) -> None:
-        self._functions, self._duties, self._chunks = functions, duties, chunks
+        self._functions = functions
+        self._duties = duties
+        self._chunks = chunks
         self._part_cost = part_cost
         self._parts: dict[int, Any] = {}
+        self._loaded = Unchanged("load")
 
     def __call__(self, before: None) -> "SumBlock":
         self._func, self._load = pickle.loads(vars(self).pop("_functions").data)
@@ -66,7 +73,8 @@ class SumBlock:
 
     def keep(self, parts: dict[int, Any]) -> "SumBlock":
         for number, part in parts.items():
-            self._parts[number] = part if self._load is None else self._load(part)
+            self._parts[number] = part if self._load is None else self._loaded.add(self._load(part))
+        self._loaded.check()
         return self
 
     def own(self, request: Array | Request | Recall) -> Work:
@@ -84,21 +92,23 @@ class SumBlock:
     def _steps(
         self, request: Array | Request, choose: Callable[[Duties], dict[int, Weights]]
     ) -> Work:
-        x, fallback = argument(request), isinstance(request, Request) and request.fallback
+        x = argument(request)
+        fallback = isinstance(request, Request) and request.fallback
         pieces = choose(self._duties[fallback])
         compute = self._weighted if len(self._duties) > 1 and not fallback else self._plain
         for count, (piece, weights) in enumerate(pieces.items(), 1):
             value = yield from compute(x, weights)
             yield Step(piece, value, 0.0, count == len(pieces))
 
-    def _plain(self, x: Any, weights: Weights) -> Generator[float, None, Summand | None]:
+    def _plain(self, x: Any, weights: Weights) -> Total:
         total = None
         for chunk in weights:
             total = summands.add(total, (yield from self._total(x, self._chunks[chunk])))
         return total
 
     def _weighted(self, x: Any, weights: Weights) -> Generator[float, None, Weighted | None]:
-        total, seen = None, []
+        total = None
+        seen = []
         for chunk, weight in weights.items():
             if (term := (yield from self._total(x, self._chunks[chunk]))) is not None:
                 total = summands.add(total, summands.widened(term), weight)
@@ -112,14 +122,24 @@ class SumBlock:
             [sum(magnitude for _, magnitude in each) for each in by_array],
         )
 
-    def _total(self, x: Any, numbers: Iterable[int]) -> Generator[float, None, Summand | None]:
+    def _total(self, x: Any, parts: Sequence[int]) -> Total:
+        return self._add_up(x, parts)
+
+    def _add_up(self, x: Any, parts: Sequence[int]) -> Total:
         """Return the sum of some parts, which is func's own array if there is just one."""
-        parts, total = [self._parts[number] for number in numbers], None
+        if len(parts) > _RUN:
+            first = yield from self._add_up(x, parts[: len(parts) // 2])
+            second = yield from self._add_up(x, parts[len(parts) // 2 :])
+            return summands.add(first, second)
+        total = None
         for part in parts:
-            term = summands.of(self._func(x, part))
+            term = summands.of(self._func(x, self._parts[part]))
             total = term if len(parts) == 1 else summands.add(total, term)
-            yield self._part_cost
+            yield from self._after_part()
         return total
+
+    def _after_part(self) -> Work:
+        yield self._part_cost
 
 
 def _magnitude(array: Array) -> float:
