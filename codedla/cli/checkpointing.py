@@ -37,7 +37,9 @@ class Checkpointer:
         self._state: dict[str, Any] | None = None
         self._saved: dict[str, Any] | None = None
         self._saved_at = time.monotonic()
-        self._signalled = self._working = self._saving = False
+        self._signalled = False
+        self._working = False
+        self._saving = False
 
     def run(self, job: Job, work: "Callable[[Pool], Status]") -> None:
         """Run the job. Every rank comes here, since launchers pass a signal to all."""
@@ -88,7 +90,8 @@ class Checkpointer:
                 signal.alarm(0)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        first, self._signalled = not self._signalled, True
+        first = not self._signalled
+        self._signalled = True
         if first and self._working:
             self.save()  # at once, since some launchers kill soon after
             signal.signal(signal.SIGALRM, self._on_alarm)
@@ -104,7 +107,8 @@ class Checkpointer:
             return None
         from codedla.io.stored import checkpoints
 
-        self._problem, self._saved_at = checkpoints.identify(**problem), time.monotonic()
+        self._problem = checkpoints.identify(**problem)
+        self._saved_at = time.monotonic()
         if not self.path.exists():
             if self._resume:
                 job.say(f"{self.path} does not exist yet, so this starts from the beginning.")
@@ -132,6 +136,7 @@ class Checkpointer:
         self._saving = True
         try:
             checkpoints.save(self.path, self._problem, state)
-            self._saved, self._saved_at = state, time.monotonic()
+            self._saved = state
+            self._saved_at = time.monotonic()
         finally:
             self._saving = False

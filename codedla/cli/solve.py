@@ -1,5 +1,6 @@
 """``codedla solve``."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from codedla.cli.job import Job, Status, summary
 from codedla.cli.progress import progress
 
 if TYPE_CHECKING:
+    from codedla.linalg.solve import Solution
     from codedla.pools.pool import Pool
 
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 @click.option(
     "--rtol",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
-    help="The relative error to reach.  [default: aim for 1e-12, and accept 1e-8]",
+    help="The relative residual to reach.  [default: aim for 1e-12, and accept 1e-8]",
 )
 @click.option(
     "--max-iter",
@@ -58,6 +60,8 @@ def solve(
     """
     if restart and method != "gmres":
         raise click.UsageError("--restart is for --method gmres")
+    if rtol is not None and math.isnan(rtol):
+        raise click.UsageError("--rtol must be a number between 0 and 1, not nan")
     if given["code"] == "exact":
         raise click.UsageError("--code exact is for integer products, and solve needs real ones")
     keeper = Checkpointer(given)
@@ -65,23 +69,23 @@ def solve(
 
     def work(pool: "Pool") -> Status:
         from codedla.io import outputs
-        from codedla.linalg import solve as krylov
+        from codedla.linalg.solve import METHODS, iterate
 
         outputs.check_output(output)
         matrix, vector = _read(job, a, b, method)
         outputs.check_output(output, "c" in (matrix.dtype.kind, vector.dtype.kind))
         state = keeper.begin(job, command="solve", method=method, matrix=matrix, vector=vector)
-        adjoint = krylov.METHODS[method].needs_adjoint
+        adjoint = METHODS[method].needs_adjoint
         with progress("set-up", job.quiet) as advance:
             coded = codedla.CodedMatrix(pool, matrix, adjoint=adjoint, progress=advance, **given)
         del matrix
         with progress(method, job.quiet) as advance:
 
             def seen(state: dict[str, Any]) -> None:
-                advance(f"iteration {state['iterations']}, error {state['estimate']:.1e}")
+                advance(f"iteration {state['iterations']}, residual {state['estimate']:.1e}")
                 keeper.offer(state)
 
-            found = krylov.solve(
+            found = iterate(
                 method,
                 coded,
                 vector,
@@ -92,18 +96,31 @@ def solve(
                 **({"restart": restart} if restart else {}),
             )
         outputs.write_matrix(output, found.x)
-        facts = (
-            f"{found.iterations} iterations of {method}: residual {found.residual:.10g}, "
-            f"relative error {found.error:.2g}. Wrote {output}."
-        )
-        if found.converged:
-            job.say(f"Solved in {facts}")
-        else:
-            job.warn(f"Not converged, {'stalled after' if found.stalled else 'in'} {facts}")
+        _tell(job, found, method, output, tall=len(vector) > len(found.x))
         job.say(summary(pool))
         return Status.DONE if found.converged else Status.NOT_CONVERGED
 
     keeper.run(job, work)
+
+
+def _tell(job: Job, found: "Solution", method: str, output: Path, tall: bool) -> None:
+    measures = f"residual {found.residual:.10g}, relative residual {found.relative:.2g}"
+    if found.least_squares:
+        measures += f" ({found.judged:.2g} for the normal equations)"
+    elif found.judged > found.relative:
+        measures += f" ({found.judged:.2g} with the rows scaled alike)"
+    facts = f"{found.iterations} iterations of {method}: {measures}. Wrote {output}."
+    if found.converged:
+        job.say(f"Solved in {facts}")
+        if found.least_squares and not tall:
+            job.warn("The matrix is singular, or nearly so: x only minimises the residual.")
+    elif found.stalled:
+        job.warn(
+            f"Not converged, stalled after {facts} The matrix may be singular or badly scaled: "
+            "scale its rows and columns, try another --method, or raise --rtol."
+        )
+    else:
+        job.warn(f"Not converged, in {facts} Raise --max-iter, or try another --method.")
 
 
 def _read(job: Job, a: Path, b: Path, method: str) -> tuple[Any, Any]:
@@ -113,7 +130,8 @@ def _read(job: Job, a: Path, b: Path, method: str) -> tuple[Any, Any]:
 
     matrix = inputs.read_matrix(a, job.text, job.warn)
     vector = inputs.read_vector(b, job.text, job.warn)
-    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
     if matrix.ndim != 2 or len(vector) != matrix.shape[0] or not all(matrix.shape):
         raise ValueError(f"{a} has shape {matrix.shape}, but {b} has {len(vector)} entries")
     if method in ("cg", "gmres") and matrix.shape[0] != matrix.shape[1]:

@@ -1,12 +1,14 @@
 """LSQR (Paige and Saunders) and LSMR (Fong and Saunders), for a matrix of any shape.
 
-The error is the smaller of |r| / |b| and |A' r| / (|A| |r|).
+The estimate is the smaller of |r| / |b| and |A' r| / (|A| |r|).
 """
 
 import math
 
 from codedla._checks import Array
 from codedla.linalg.method import Method, State, unit
+
+_SINGULAR = 1e-14  # the least singular value, relative to the largest, that is not taken for zero
 
 
 class _Bidiagonal(Method):
@@ -17,7 +19,7 @@ class _Bidiagonal(Method):
         alpha, v = unit(self.A.H @ u)
         size = max(last.get("size", 0.0), alpha)  # a lower bound on the 2-norm of A
         state = {"x": x, "u": u, "v": v, "alpha": alpha, "beta": beta, "size": size}
-        return state | {"estimate": _error(beta, alpha * beta, size)}
+        return state | {"estimate": self._estimate(beta, alpha * beta, size)}
 
     def _extend(self, old: State) -> State:
         """Take a step of Golub and Kahan's process."""
@@ -26,9 +28,14 @@ class _Bidiagonal(Method):
         size = max(old["size"], math.hypot(old["alpha"], beta))
         return {"u": u, "v": v, "alpha": alpha, "beta": beta, "size": size}
 
-
-def _error(residual: float, normal_residual: float, size: float) -> float:
-    return min(residual, normal_residual / size / residual) if normal_residual else 0.0
+    def _estimate(self, residual: float, normal_residual: float, size: float) -> float:
+        if not normal_residual:
+            return 0.0
+        normal = normal_residual / size / residual
+        rows, columns = self.A.shape
+        if rows <= columns and normal > _SINGULAR:  # so far, A x = b may have a solution
+            return residual
+        return min(residual, normal)
 
 
 class Lsqr(_Bidiagonal):
@@ -39,14 +46,15 @@ class Lsqr(_Bidiagonal):
     def step(self, state: State) -> State:
         new = self._extend(state)
         rho = math.hypot(state["rhobar"], new["beta"])
-        cos, sin = state["rhobar"] / rho, new["beta"] / rho
+        cos = state["rhobar"] / rho
+        sin = new["beta"] / rho
         phibar = sin * state["phibar"]
         return new | {
             "x": state["x"] + cos * state["phibar"] / rho * state["w"],
             "w": new["v"] - sin * new["alpha"] / rho * state["w"],
             "phibar": phibar,
             "rhobar": -cos * new["alpha"],
-            "estimate": _error(phibar, phibar * new["alpha"] * abs(cos), new["size"]),
+            "estimate": self._estimate(phibar, phibar * new["alpha"] * abs(cos), new["size"]),
         }
 
 
@@ -70,13 +78,16 @@ class Lsmr(_Bidiagonal):
     def step(self, state: State) -> State:
         new = self._extend(state)
         rho = math.hypot(state["alphabar"], new["beta"])
-        cos, sin = state["alphabar"] / rho, new["beta"] / rho
+        cos = state["alphabar"] / rho
+        sin = new["beta"] / rho
         theta = sin * new["alpha"]
         rhobar = math.hypot(state["cosbar"] * rho, theta)
-        cosbar, sinbar = state["cosbar"] * rho / rhobar, theta / rhobar
+        cosbar = state["cosbar"] * rho / rhobar
+        sinbar = theta / rhobar
         carry = state["sinbar"] * (rho / state["rho"]) * (rho / state["rhobar"])
         hbar = state["h"] - carry * state["hbar"]
-        zetabar, phibar = -sinbar * state["zetabar"], sin * state["phibar"]
+        zetabar = -sinbar * state["zetabar"]
+        phibar = sin * state["phibar"]
         return new | {
             "x": state["x"] + cosbar * state["zetabar"] / rho / rhobar * hbar,
             "h": new["v"] - theta / rho * state["h"],
@@ -88,5 +99,5 @@ class Lsmr(_Bidiagonal):
             "rhobar": rhobar,
             "cosbar": cosbar,
             "sinbar": sinbar,
-            "estimate": _error(phibar, abs(zetabar), new["size"]),
+            "estimate": self._estimate(phibar, abs(zetabar), new["size"]),
         }

@@ -8,8 +8,9 @@ import scipy.linalg
 
 from codedla._checks import Array
 
-# Numbers and arrays by name, with at least "estimate": the recurrence's own view of its error.
-# A step returns a new state, and changes nothing in the old one. Checkpoints store these names.
+# Numbers and arrays by name, with at least "estimate": the recurrence's own view of its
+# relative residual. A step returns a new state, and changes nothing in the old one. Checkpoints
+# store these names.
 State: TypeAlias = dict[str, Any]
 
 
@@ -19,11 +20,12 @@ class Method(ABC):
     needs_adjoint = False
 
     def __init__(self, A: Any, b: Array) -> None:
-        self.A, self.b = A, b
+        self.A = A
+        self.b = b
 
     @abstractmethod
     def start(self, x: Array, residual: Array, last: State) -> State:
-        """Begin at x, with the true error as the estimate. ``last`` is empty the first time."""
+        """Begin at x, whose true residual is given. ``last`` is empty the first time."""
 
     @abstractmethod
     def step(self, state: State) -> State: ...

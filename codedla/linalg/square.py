@@ -1,4 +1,4 @@
-"""Conjugate gradients and GMRES, for a square matrix. The error is |r| / |b|."""
+"""Conjugate gradients and GMRES, for a square matrix. The estimate is |r| / |b|."""
 
 from typing import Any
 
@@ -8,7 +8,13 @@ import scipy.linalg
 from codedla._checks import Array
 from codedla.linalg.method import Method, State, norm, unit
 
-_MOST_STEPS, _BASIS_ENTRIES = 500, 2**27
+_MOST_STEPS = 500
+_BASIS_ENTRIES = 2**27
+_MOST_GROWTH = 1e50  # cg's residual grows by at most the root of the condition number
+_NOT_DEFINITE = (
+    "cg needs a positive definite matrix, and this one is singular or indefinite; "
+    "use lsqr, or gmres if it is not singular"
+)
 
 
 class Cg(Method):
@@ -25,11 +31,14 @@ class Cg(Method):
 
     def step(self, state: State) -> State:
         image = self.A @ state["p"]
-        if not (curvature := np.vdot(state["p"], image).real) > 0:
-            raise ValueError("cg needs a positive definite matrix, and this is not one; use gmres")
+        curvature = np.vdot(state["p"], image).real
+        if curvature <= 0:
+            raise ValueError(_NOT_DEFINITE)
         length = state["estimate"] ** 2 / curvature
         r = state["r"] - length * image
         size = norm(r)
+        if size > _MOST_GROWTH:
+            raise ValueError(_NOT_DEFINITE)
         p = r + (size / state["estimate"]) ** 2 * state["p"]
         return {"x": state["x"] + length * state["p"], "r": r, "p": p, "estimate": size}
 
@@ -53,7 +62,8 @@ class Gmres(Method):
         }
 
     def step(self, state: State) -> State:
-        vector, column = self.A @ state["basis"][-1], []
+        vector = self.A @ state["basis"][-1]
+        column = []
         for earlier in state["basis"]:
             column.append(np.vdot(earlier, vector))
             vector = vector - column[-1] * earlier
@@ -64,7 +74,9 @@ class Gmres(Method):
         diagonal = np.hypot(abs(column[-1]), below)
         if diagonal <= 1e-15 * norm(np.array(column)):  # singular: this direction is of no use
             return state | {"estimate": 0.0}
-        cos, sin, last = column[-1] / diagonal, below / diagonal, state["rotated"][-1]
+        cos = column[-1] / diagonal
+        sin = below / diagonal
+        last = state["rotated"][-1]
         return {
             "x": state["x"],
             "basis": [*state["basis"], direction],

@@ -39,6 +39,38 @@ def test_solve_statuses():
     np.testing.assert_allclose(np.loadtxt("x.csv"), np.linalg.lstsq(A, B, None)[0])
 
 
+def save_rod(ends, b):
+    matrix = 2 * np.eye(20) - np.eye(20, k=1) - np.eye(20, k=-1)
+    matrix[0, 0] = matrix[-1, -1] = ends
+    np.save("A.npy", matrix)
+    np.save("b.npy", b)
+
+
+def test_solve_goes_on_past_huge_rows_and_speaks_of_residuals():
+    save_rod(1e12, np.ones(20))
+    done = in_process("solve A.npy b.npy -o x.npy --workers 2")
+    assert done.exit_code == 0
+    assert np.load("x.npy").max() == pytest.approx(45)
+    assert "relative residual" in done.output
+    assert "error" not in done.output
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("--method lsqr", 0, "singular, or nearly so: x only minimises the residual"),
+        ("--method cg", 1, "singular or indefinite; use lsqr"),
+        ("--method gmres", 3, "may be singular"),
+        ("--rtol nan", 2, "--rtol must be a number"),
+    ],
+)
+def test_a_system_with_no_solution(flags, status, message):
+    save_rod(1, np.arange(20))
+    done = in_process(f"solve A.npy b.npy -o x.npy --workers 2 -q {flags}")
+    assert done.exit_code == status
+    assert message in done.output
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

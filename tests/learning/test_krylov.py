@@ -4,7 +4,7 @@ from scipy.sparse import linalg
 from support import normal
 
 from codedla.io.stored import checkpoints
-from codedla.linalg.solve import METHODS, solve
+from codedla.linalg.solve import METHODS, iterate
 
 
 def problem(method, dtype=float):
@@ -13,7 +13,7 @@ def problem(method, dtype=float):
 
 
 def run(method, A, b, **options):
-    return solve(
+    return iterate(
         method, linalg.aslinearoperator(A), b, **{"rtol": None, "max_iter": 999, **options}
     )
 
@@ -76,3 +76,47 @@ def test_what_cannot_be_solved_is_not_called_solved():
     for A, message in [(-np.eye(3), "positive definite"), (np.tri(3), "symmetric")]:
         with pytest.raises(ValueError, match=message):
             run("cg", A, b)
+
+
+def rod(ends, size=20):
+    """Return tridiag(-1, 2, -1), with other first and last diagonal entries."""
+    A = 2 * np.eye(size) - np.eye(size, k=1) - np.eye(size, k=-1)
+    A[0, 0] = A[-1, -1] = ends
+    return A
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("penalty", [1e8, 1e12, 1e20])
+@pytest.mark.parametrize("held_at", [0, 1])
+def test_huge_rows_do_not_hide_the_others(method, penalty, held_at):
+    A, b = rod(penalty), np.ones(20)
+    b[[0, -1]] += held_at * penalty
+    found = run(method, A, b)
+    assert found.converged or penalty > 1e8
+    if found.converged:
+        np.testing.assert_allclose(found.x, np.linalg.solve(A, b), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["lsqr", "lsmr"])
+@pytest.mark.parametrize("unit", [1e-13, 1e13])
+def test_a_fit_does_not_depend_on_a_columns_unit(method, unit):
+    A, b = normal((60, 10)), normal(60, seed=1)
+    units = np.array([unit, *[1] * 9])
+    found = run(method, A * units, b)
+    assert (found.converged, found.least_squares) == (True, True)
+    np.testing.assert_allclose(found.x * units, np.linalg.lstsq(A, b, None)[0], atol=1e-6)
+
+
+def test_singular_systems():
+    A, b = rod(1), np.arange(20.0)
+    with pytest.raises(ValueError, match="singular or indefinite; use lsqr"):
+        run("cg", A, b)
+    assert not run("gmres", A, b).converged
+    np.testing.assert_allclose(run("lsqr", A, b).x, np.linalg.pinv(A) @ b)
+    np.testing.assert_allclose(run("cg", A, b - b.mean()).x, np.linalg.pinv(A) @ b)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_solution_beyond_floating_point_is_refused(method):
+    with pytest.raises(ValueError, match="overflowed"):
+        run(method, 1e-200 * np.eye(3), np.full(3, 1e200))
