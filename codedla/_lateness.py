@@ -7,6 +7,8 @@ from typing import Any
 
 # Waiting this long for a plain piece costs about as much as decoding in its place.
 HOLD_SECONDS = 2e-3
+# It is a *storm* when some share was late in so many of the recent rounds.
+STORM_ROUNDS, RECENT_ROUNDS = 2, 4
 _SLACK, _CROWDED_SLACK = 1.1, 1.5
 
 

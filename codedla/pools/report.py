@@ -33,6 +33,7 @@ class Tally:
         self.codes: Counter[tuple[Any, ...]] = Counter()
         self.setup_seconds = 0.0
         self.pieces = self.overruns = self.bytes_sent = self.bytes_received = 0
+        self.redundant_rounds = 0
         self.bytes_mailed = 0  # from worker to worker
         self.started = time.monotonic()
         self.ended: float | None = None
@@ -61,6 +62,7 @@ class Tally:
                 "format_version": FORMAT_VERSION,
                 "emulated": self.emulated,
                 "rounds": rounds,
+                "redundant_rounds": self.redundant_rounds,
                 "round_seconds": {
                     "mean": self._total / max(1, rounds),
                     "median": self.quantile(0.5),

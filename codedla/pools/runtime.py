@@ -1,13 +1,17 @@
 """All that a driver may ask of a pool. Nothing here says who, if anyone, is the root."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from codedla._checks import Array
 from codedla._errors import WorkerError
 from codedla.pools.hosts import Place
 from codedla.pools.wire.link import Route
 from codedla.pools.work import Collector, Update
+
+C = TypeVar("C", bound=Collector)
+T = TypeVar("T")
 
 
 class Coding(NamedTuple):
@@ -39,6 +43,14 @@ class Crew(Protocol):
 
         If none was stored, the request is itself a block. With ``again`` it repeats the last round,
         and is counted as part of it.
+        """
+
+    def repeat(self, request: Array, new: Callable[[], C], finish: Callable[[C], T]) -> T:
+        """Like `run`, but faster where rounds recur. It returns ``finish(collector)``.
+
+        ``request`` is a C-ordered array of numbers, and its shape and dtype alone decide what
+        collector ``new()`` makes. One collector may serve many rounds, with the memory of its
+        pieces rewritten: ``finish`` must neither keep that, nor change the collector.
         """
 
     def dead(self) -> set[int]: ...

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from codedla._checks import Array
@@ -63,8 +64,9 @@ class ProductCollector(Collector):
     def complete(self) -> bool:
         return len(self.plans) == len(self.blocks)
 
+    @cached_property
     def plain_pieces(self) -> list[Array] | None:
-        """Return the data pieces in order, if all have arrived as they are."""
+        """After the round: the data pieces in order, if all have arrived as they are."""
         if not self.complete or self._mixed:
             return None
         copy_of, k = self._decoder.codec.copy_of, self._decoder.layout.code.k

@@ -172,6 +172,11 @@ class CodedMatrix(Resident, LinearOperator):
         y, error = product.estimate(given if given.ndim == 2 else given[:, None], deadline)
         return (y if given.ndim == 2 else y[:, 0]), error
 
+    def __matmul__(self, x: Any) -> Any:
+        if type(x) is np.ndarray and x.shape == self.shape[1:]:  # SciPy's checks take microseconds
+            return self._product(0).multiply(x[:, None])[:, 0]
+        return super().__matmul__(x)
+
     def dot(self, x: Any) -> Any:
         if isinstance(x, LinearOperator) or np.isscalar(x):
             return super().dot(x)

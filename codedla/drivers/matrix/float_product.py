@@ -5,7 +5,8 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,19 @@ def _double(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float64)
 
 
+class _Dtypes(NamedTuple):
+    result: np.dtype[Any]
+    double: np.dtype[Any]
+    parts: np.dtype[Any]  # a real matrix takes a complex vector as two real ones
+
+    @classmethod
+    def of(cls, matrix: np.dtype[Any], vector: np.dtype[Any]) -> "_Dtypes":
+        _checks.floating("the vector", vector)
+        result = np.promote_types(matrix, vector)
+        parts = result if matrix.kind == "c" else np.dtype(result.char.lower())
+        return cls(result, _double(result), parts)
+
+
 class FloatProduct(Product):
     """Holds the accuracy promise: scales rows and vectors, and limits a decode's gain.
 
@@ -56,6 +70,7 @@ class FloatProduct(Product):
         self._always_double = bool(demand.errors) or self._all_parity
         self._needed_double = False  # in the last round, and so probably in the next
         self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
+        self._dtypes: dict[np.dtype[Any], _Dtypes] = {}  # by the vector's
         self._measure(A)
 
     def _measure(self, A: Operand) -> None:
@@ -87,41 +102,49 @@ class FloatProduct(Product):
         return self.estimate(x, math.inf)[0]
 
     def estimate(self, x: Array, deadline: float) -> tuple[Array, float]:
-        _checks.floating("the vector", x.dtype)
-        result = np.promote_types(self._dtype, x.dtype)
+        if (dtypes := self._dtypes.get(x.dtype)) is None:
+            dtypes = self._dtypes[x.dtype] = _Dtypes.of(self._dtype, x.dtype)
         if not (self.rows and x.size):
-            return np.zeros((self.rows, x.shape[1]), result), 0.0
+            return np.zeros((self.rows, x.shape[1]), dtypes.result), 0.0
         double = self._always_double or self._needed_double
-        request, more = self._request(x, _double(result) if double else result)
+        request, more = self._request(x, dtypes.double if double else dtypes.result)
+        finish = partial(self._finish, request, more, dtypes)
+        if deadline == math.inf:
+            return self._crew.repeat(request, partial(self._collector, request), finish)
+        collector = self._collector(request, time.monotonic() + deadline)
+        self._crew.run(request, collector)
+        return finish(collector)
+
+    def _collector(self, request: Array, due: float = math.inf) -> ProductCollector:
         limit, single_limit = self._limits
         first, fallback = (single_limit, limit) if request.dtype.char in "fF" else (limit, 0.0)
-        due = time.monotonic() + deadline
-        collector = ProductCollector(self._decoder, first, fallback, due)
-        self._crew.run(request, collector)
+        return ProductCollector(self._decoder, first, fallback, due)
+
+    def _finish(
+        self, request: Array, more: Array | None, dtypes: _Dtypes, collector: ProductCollector
+    ) -> tuple[Array, float]:
         if collector.too_noisy:
             request = request.astype(_double(request.dtype))
-            collector = ProductCollector(self._decoder, limit, due=due)
+            collector = self._collector(request, collector.due)
             self._crew.run(request, collector, again=True)
-        self._needed_double = collector.gain > single_limit
-
-        # A real matrix takes a complex vector as two real ones.
-        dtype = result if self._dtype.kind == "c" else np.dtype(result.char.lower())
-        plain = None if self._copies_scaled or self._demand.errors else collector.plain_pieces()
+        self._needed_double = collector.gain > self._limits[1]
+        plain = None if self._copies_scaled or self._demand.errors else collector.plain_pieces
         if plain is not None and more is None:
-            return np.concatenate(plain, dtype=dtype)[: self.rows].view(result), 0.0
+            y = np.concatenate(plain, dtype=dtypes.parts)[: self.rows]
+            return (y if dtypes.parts is dtypes.result else y.view(dtypes.result)), 0.0
         z, lost = self._assemble(collector, request)
         error = 0.0 if collector.complete else self._relative_error(z, lost, more)
-        y = z if z.dtype == dtype else np.empty(z.shape, dtype)
+        y = z if z.dtype == dtypes.parts else np.empty(z.shape, dtypes.parts)
         if self._scales is None:
             y[...] = z
         else:
             self._scales.apply(z, y, more)
-        return y.view(result), error
+        return y.view(dtypes.result), error
 
     def _request(self, x: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
         """Return a copy of x to send, and the exponents taken out of its columns, if any."""
         request = np.array(x, dtype, order="C")
-        if self._dtype.kind != "c":
+        if dtype.kind != self._dtype.kind:
             request = request.view(dtype.char.lower())
         if request.shape[1] == 1 and not self._demand.errors:  # the commonest case, made quick
             bound = 2.0 ** (2 * _MODERATE[dtype.char])

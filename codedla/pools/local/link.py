@@ -16,7 +16,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from codedla.pools.wire.link import Delivery, Route
-from codedla.pools.wire.messages import Death, flatten, inflate
+from codedla.pools.wire.messages import ROOT, Death, Repeat, Share, flatten, inflate
 from codedla.pools.wire.payloads import Payload, allocate
 
 _LENGTH = struct.Struct("<Q")
@@ -70,10 +70,10 @@ class SocketLink:
     route: Route = "root"
 
     def __init__(self, streams: dict[int, socket.socket], obituary: Callable[[int], Death]) -> None:
-        self.asleep = self.patient = False
+        self.asleep = False
         self._obituary = obituary
-        self._arrived: list[Delivery] = []
-        self._peers = {rank: _Peer(rank, s, self._arrived) for rank, s in streams.items()}
+        self.arrived: list[Delivery] = []
+        self._peers = {rank: _Peer(rank, s, self.arrived) for rank, s in streams.items()}
         self._selector = selectors.DefaultSelector()
         for peer in self._peers.values():
             peer.stream.setblocking(False)
@@ -88,9 +88,15 @@ class SocketLink:
             self._write(peer)
 
     def receive(self, timeout: float) -> list[Delivery]:
-        end = time.monotonic() + timeout
+        self.poll(time.monotonic() + timeout, lambda: bool(self.arrived))
+        arrived = list(self.arrived)
+        self.arrived.clear()
+        return arrived
+
+    def poll(self, until: float, enough: Callable[[], bool]) -> None:
+        """Move all transfers along, at least once."""
         while True:
-            left = min(max(0.0, end - time.monotonic()), 3600)
+            left = 0.0 if enough() else min(max(0.0, until - time.monotonic()), 3600)
             self.asleep = True
             events = self._selector.select(left)
             self.asleep = False
@@ -99,9 +105,19 @@ class SocketLink:
                     self._write(key.data)
                 if mask & selectors.EVENT_READ:
                     self._read(key.data)
-            if self._arrived or not left:
-                arrived, self._arrived[:] = list(self._arrived), []
-                return arrived
+            if enough() or not left:
+                return
+
+    def own_core(self) -> None:
+        """The kernel wakes it, so there is nothing to gain."""
+
+    def exchange(
+        self, ranks: list[int], order: memoryview, slots: list[memoryview]
+    ) -> "_SocketExchange":
+        return _SocketExchange(self, order, dict(zip(ranks, slots, strict=True)))
+
+    def send_share(self, share: memoryview) -> None:
+        self.send(ROOT, Share(), [share] if share else [])
 
     def close(self) -> None:
         self._selector.close()
@@ -121,4 +137,42 @@ class SocketLink:
             self._selector.unregister(peer.stream)
             peer.stream.close()
             del self._peers[peer.rank]
-            self._arrived.append((peer.rank, self._obituary(peer.rank), []))
+            self.arrived.append((peer.rank, self._obituary(peer.rank), []))
+
+
+class _SocketExchange:
+    """See `link.Exchange`. Shares arrive as other messages do, and are taken from among them."""
+
+    def __init__(self, link: SocketLink, order: memoryview, slots: dict[int, memoryview]) -> None:
+        self._link, self._order, self._slots = link, order, slots
+
+    def ready(self) -> bool:
+        return True
+
+    def start(self) -> None:
+        for rank in self._slots:
+            self._link.send(rank, Repeat(), [self._order])
+
+    def wait(self, until: float) -> bool:
+        self._link.poll(until, lambda: self.arrived() == len(self._slots))
+        if self.arrived() < len(self._slots):
+            return False
+        for rank, _, payload in filter(self._is_ours, self._link.arrived):
+            if payload:
+                self._slots[rank][:] = payload[0]
+        return True
+
+    def arrived(self) -> int:
+        return sum(map(self._is_ours, self._link.arrived))
+
+    def finish(self) -> None:
+        self._link.arrived[:] = itertools.filterfalse(self._is_ours, self._link.arrived)
+
+    def hand_over(self) -> None:
+        """They are still among the link's arrivals."""
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def _is_ours(self, delivery: Delivery) -> bool:
+        return isinstance(delivery[1], Share) and delivery[0] in self._slots

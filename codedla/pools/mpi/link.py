@@ -7,6 +7,8 @@ Without single-copy transfers, MPICH passes a large message through a few shared
 belong to the sender. A frozen receiver would keep them all, and so block sends to everyone.
 There, each chunk is small, and waits for a *credit* that says the one before has arrived.
 
+A planned round's order is a head by itself, and each share is one message with a tag of its own.
+
 No request is ever cancelled, and each keeps its buffer alive until it completes.
 """
 
@@ -16,28 +18,28 @@ import pickle
 import time
 from collections import defaultdict, deque
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mpi4py import MPI
 
 from codedla.pools.mpi import launcher
+from codedla.pools.mpi.backoff import OWN_CORE_SECONDS, Backoff
+from codedla.pools.mpi.exchange import BODY, HEAD, SHARE, MpiExchange
+from codedla.pools.wire.channels import ORDER_MARK
 from codedla.pools.wire.link import Delivery, Route
-from codedla.pools.wire.messages import Death, flatten, inflate
+from codedla.pools.wire.messages import ROOT, Death, Repeat, Share, flatten, inflate
 from codedla.pools.wire.payloads import Payload, allocate, size
 
-_HEAD, _BODY = 1, 2
 _INLINE_BYTES = 48 * 1024
 _CHUNK_BYTES = 2**30  # Open MPI refuses counts of 2**31
 _CREDITED_CHUNK_BYTES = 62 * 1024  # a few of MPICH's cells
 _CREDIT = b"+"
+_REPEAT = Repeat()
 
-# MPI moves only inside its calls, and a little in each, so a waiting rank polls in bursts. It
-# yields between them at first, and later sleeps for a small part of the time it has waited.
-_BURST, _DOZES = 8, 8
+_BURST = int(os.environ.get("XB", 8))  # MPI moves only a little in each call
 _SWEEP = 64  # of the peers that sent nothing new, so many are looked at in one go
-_YIELD_SECONDS = 1e-3
-_SLEEP_SHARE, _LONGEST_SLEEP, _IDLE_SECONDS, _IDLE_SLEEP = 1 / 16, 5e-4, 0.5, 4e-3
 # A rank stays awake for as long as a body would take at these rates. One that the receiver
 # copies by itself needs little help.
 _BYTES_A_SECOND, _SINGLE_COPY_BYTES_A_SECOND = 2e8, 2e10
@@ -66,14 +68,15 @@ def describe() -> dict[str, str]:
     }
 
 
+@dataclass
 class _Incoming:
     """A message whose head has been read."""
 
-    def __init__(
-        self, message: Any, payload: Payload, chunks: deque[memoryview], credit: bool
-    ) -> None:
-        self.message, self.payload, self.chunks, self.credit = message, payload, chunks, credit
-        self.request: MPI.Request | None = None
+    message: Any
+    payload: Payload
+    chunks: deque[memoryview]
+    credit: bool
+    request: MPI.Request | None = None
 
 
 class _Peer:
@@ -83,6 +86,7 @@ class _Peer:
         self.sends: deque[MPI.Request] = deque()
         self.chunks: deque[tuple[memoryview, bool]] = deque()  # and whether a credit answers it
         self.awaits_credit = False
+        self.retired: list[MPI.Prequest] = []  # to be freed once nothing is in progress
 
     def busy(self) -> bool:
         return bool(self.heads or self.incoming or self.sends or self.awaits_credit)
@@ -92,7 +96,7 @@ class MpiLink:
     route: Route = "direct"
 
     def __init__(self, comm: MPI.Comm) -> None:
-        self.asleep = self.patient = False
+        self.asleep = False
         self.comm = comm
         self.credited: Container[int] = ()  # the ranks whose bodies wait for credits
         self.dead: set[int] = set()
@@ -104,8 +108,7 @@ class MpiLink:
         alone = single_copy() and MPI.get_vendor()[0] == "MPICH"
         self._rate = _SINGLE_COPY_BYTES_A_SECOND if alone else _BYTES_A_SECOND
         self._status = MPI.Status()
-        self._spoke = time.monotonic()  # when a message last left or came; more follow soon
-        self._moving = 0.0  # until when a body may be on its way
+        self._backoff = Backoff()
         self._failure_check = 0.0 if launcher.fault_tolerant() else math.inf
 
     def send(
@@ -121,17 +124,48 @@ class MpiLink:
             (flatten(message), urgent, inline, [part.nbytes for part in body], credit)
         )
         peer = self._peer(rank)
-        self._spoke = time.monotonic()
+        self._backoff.spoke = time.monotonic()
         if body:
             peer.chunks.extend((chunk, credit) for chunk in _chunks(body, credit))
             self._expect(size(body))
         try:
-            peer.sends.append(self.comm.Isend(head, rank, _HEAD))
+            peer.sends.append(self.comm.Isend(head, rank, HEAD))
             self._push(rank, peer)
         except MPI.Exception as error:
-            self._note_death(rank, error)
-        if not peer.busy():
-            self._peers.pop(rank, None)
+            self.note_death(rank, error)
+        self._tidy(rank, peer)
+
+    def own_core(self) -> None:
+        self._backoff.awake_seconds = OWN_CORE_SECONDS
+
+    def exchange(
+        self, ranks: list[int], order: memoryview, slots: list[memoryview]
+    ) -> MpiExchange | None:
+        if len(order) > _CREDITED_CHUNK_BYTES and any(rank in self.credited for rank in ranks):
+            return None
+        return MpiExchange(self, self._backoff, ranks, order, slots)
+
+    def send_share(self, share: memoryview) -> None:
+        try:
+            request = self.comm.Isend(share, ROOT, SHARE)
+            if not request.Test():
+                self._peer(ROOT).sends.append(request)
+                self._expect(len(share))
+        except MPI.Exception as error:
+            self.note_death(ROOT, error)
+        self._backoff.spoke = time.monotonic()
+
+    def adopt(self, rank: int, send: MPI.Request, receive: MPI.Request, slot: memoryview) -> None:
+        """Take over an exchange's requests. The share is delivered before the rank's next head."""
+        if rank not in self.dead:
+            peer = self._peer(rank)
+            peer.sends.append(send)
+            peer.incoming.append(_Incoming(Share(), [slot], deque([slot]), False, receive))
+
+    def retire(self, rank: int, requests: list[MPI.Prequest]) -> None:
+        peer = self._known[rank]
+        peer.retired += requests
+        self._tidy(rank, peer)
 
     def receive(self, timeout: float) -> list[Delivery]:
         end = time.monotonic() + timeout
@@ -140,7 +174,8 @@ class MpiLink:
             if self._peers or self._unswept:
                 self._advance()
             if self._arrived:
-                arrived, self._arrived, self._spoke = self._arrived, [], time.monotonic()
+                arrived, self._arrived = self._arrived, []
+                self._backoff.spoke = time.monotonic()
                 return arrived
             if self._unswept:
                 continue
@@ -150,49 +185,33 @@ class MpiLink:
             elif now >= end:
                 return []
             else:
-                self._pause(now - max(self._spoke, self._moving), end - now)
+                self.asleep = True
+                self._backoff.pause(now, end)
+                self.asleep = False
 
     def busy(self) -> bool:
         """Say whether any transfer is unfinished."""
         return bool(self._peers)
 
-    def _pause(self, quiet: float, most: float) -> None:
-        self.asleep = True
-        if quiet < (0 if self.patient else _YIELD_SECONDS):
-            os.sched_yield()
-        elif quiet > _IDLE_SECONDS:
-            time.sleep(min(_IDLE_SLEEP, most))
-        elif self.patient and most > _DOZES * _LONGEST_SLEEP and self._only_sending():
-            # On a shared core each waking finds the caches cold, so run as little as can be.
-            sleep, probe = time.sleep, self.comm.Iprobe
-            for _ in range(_DOZES):
-                sleep(_LONGEST_SLEEP)
-                if probe() or probe():
-                    break
-        else:
-            time.sleep(min(quiet * _SLEEP_SHARE, _LONGEST_SLEEP, most))
-        self.asleep = False
-
-    def _only_sending(self) -> bool:
-        """Say whether a probe would notice all that needs attention, and cannot fail."""
-        receiving = any(peer.heads or peer.incoming for peer in self._peers.values())
-        return not receiving and self._failure_check == math.inf
-
     def _peer(self, rank: int) -> _Peer:
         return self._peers.setdefault(rank, self._known[rank])
 
     def _expect(self, nbytes: int) -> None:
-        self._moving = max(self._moving, time.monotonic() + nbytes / self._rate)
+        self._backoff.moving = max(self._backoff.moving, time.monotonic() + nbytes / self._rate)
 
     def _probe(self, tries: int) -> None:
         probe, status = self.comm.Improbe, self._status
         try:
             while tries:
-                if (found := probe(MPI.ANY_SOURCE, _HEAD, status)) is None:
+                if (found := probe(MPI.ANY_SOURCE, HEAD, status)) is None:
                     tries -= 1
                 else:
                     head, tries = bytearray(status.Get_count()), 1
-                    self._peer(status.source).heads.append((found.Irecv(head), head))
+                    request = found.Irecv(head)
+                    if not self._peers and request.Test() and head.startswith(ORDER_MARK):
+                        self._arrived.append((ROOT, _REPEAT, [memoryview(head)]))
+                        return  # at once, since each look may give the core away
+                    self._peer(status.source).heads.append((request, head))
                     self._fresh.add(status.source)
         except MPI.Exception as error:
             if error.Get_error_class() not in _FAILED:
@@ -214,11 +233,16 @@ class MpiLink:
                     self._read_bodies(rank, peer)
                 self._push(rank, peer)
             except MPI.Exception as error:
-                self._note_death(rank, error)
-            if not peer.busy():
-                self._peers.pop(rank, None)
+                self.note_death(rank, error)
+            self._tidy(rank, peer)
         if not self._peers:
-            self._moving = 0.0
+            self._backoff.moving = 0.0
+
+    def _tidy(self, rank: int, peer: _Peer) -> None:
+        if not peer.busy() and rank not in self.dead:
+            self._peers.pop(rank, None)
+            while peer.retired:
+                peer.retired.pop().Free()
 
     def _read_heads(self, rank: int, peer: _Peer) -> None:
         while peer.heads and peer.heads[0][0].Test():
@@ -226,6 +250,9 @@ class MpiLink:
             if head == _CREDIT:
                 peer.awaits_credit = False
                 self._expect(_CREDITED_CHUNK_BYTES)
+                continue
+            if head.startswith(ORDER_MARK):  # it never follows an unread body
+                self._arrived.append((rank, _REPEAT, [memoryview(head)]))
                 continue
             flat, urgent, inline, sizes, credit = pickle.loads(head)
             message = inflate(flat)
@@ -245,21 +272,21 @@ class MpiLink:
             first = peer.incoming[0]
             while first.chunks:
                 if first.request is None:
-                    first.request = self.comm.Irecv(first.chunks[0], rank, _BODY)
+                    first.request = self.comm.Irecv(first.chunks[0], rank, BODY)
                     self._expect(first.chunks[0].nbytes)
                 if not first.request.Test():
                     return
                 first.request = None
                 first.chunks.popleft()
                 if first.credit:
-                    peer.sends.append(self.comm.Isend(_CREDIT, rank, _HEAD))
+                    peer.sends.append(self.comm.Isend(_CREDIT, rank, HEAD))
             peer.incoming.popleft()
             self._arrived.append((rank, first.message, first.payload))
 
     def _push(self, rank: int, peer: _Peer) -> None:
         while peer.chunks and not peer.awaits_credit:
             chunk, peer.awaits_credit = peer.chunks.popleft()
-            peer.sends.append(self.comm.Isend(chunk, rank, _BODY))
+            peer.sends.append(self.comm.Isend(chunk, rank, BODY))
         while peer.sends and peer.sends[0].Test():
             peer.sends.popleft()
 
@@ -271,9 +298,9 @@ class MpiLink:
         failed.free()
         everyone.free()
         for rank in ranks:
-            self._note_death(rank)
+            self.note_death(rank)
 
-    def _note_death(self, rank: int, error: MPI.Exception | None = None) -> None:
+    def note_death(self, rank: int, error: MPI.Exception | None = None) -> None:
         if error is not None and error.Get_error_class() not in _FAILED:
             raise error
         self._peers.pop(rank, None)

@@ -26,7 +26,7 @@ class Failures:
         self.owed.append((None, self._error(worker, text)))
 
     def mute(self, serial: int) -> None:
-        """Ignore this order's errors. A call raises once, however many workers fail in it."""
+        """Ignore this order's errors."""
         self._muted.add(serial)
         self.owed = deque(entry for entry in self.owed if entry[0] != serial)
 

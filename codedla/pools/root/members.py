@@ -13,7 +13,7 @@ class Members:
         self.places: dict[int, Place] = {}
         self.threads: list[int] = []  # the root's, then each worker's
         self.crowded = False  # those in use share cores
-        self.cores = 0  # that they have
+        self.own_cores: set[int] = set()  # the ranks that share none, not even with the root
         self.dead: set[int] = set()
         self.gone: set[int] = set()  # said Bye
 
@@ -29,13 +29,14 @@ class Members:
         mine = hosts.here()
         unknown = mine._replace(host="unknown")
         places = [self.places.setdefault(w, unknown) for w in range(self.launched)]
-        self.threads = [max(1, int(share)) for share in hosts.core_shares([mine, *places])]
+        shares = hosts.core_shares([mine, *places])
+        self.threads = [max(1, int(share)) for share in shares]
+        self.own_cores = {rank for rank, share in enumerate(shares) if share >= 1}
 
     def use(self, workers: list[int]) -> None:
         shares = hosts.core_shares([self.places[worker] for worker in workers])
         self.in_use = workers
         self.crowded = min(shares) < 1
-        self.cores = round(sum(shares))
 
     def names(self, workers: list[int]) -> str:
         listed = ", ".join(map(self._name, workers[:_NAMED]))

@@ -27,8 +27,12 @@ class Orders:
             self.owing.remove(worker)
             self.freed[worker] = None
 
-    def collect_drops(self, dead: set[int]) -> None:
+    def collect_drops(self, dead: set[int]) -> list[int]:
+        """Return the keys that were abandoned since the last time."""
+        keys = []
         while self.abandoned:
             key, workers = self.abandoned.popleft()
             for worker in set(workers) - dead:
                 self.drops[worker].append(key)
+            keys.append(key)
+        return keys

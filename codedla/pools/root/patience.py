@@ -17,17 +17,17 @@ LEAST_START_TIMEOUT = 60.0
 class Patience:
     """Warns of a long wait at doubling intervals, and ends it after the time-out."""
 
-    def __init__(self, what: str, timeout: float, warn_after: float) -> None:
+    def __init__(self, what: str, timeout: float, warn_after: float, start: float = 0) -> None:
         self._what, self._timeout, self._warn_after = what, timeout, warn_after
-        self._start = time.monotonic()
+        self._start = start or time.monotonic()
 
     @classmethod
     def for_set_up(cls, what: str, timeout: float) -> "Patience":
         return cls(what, max(timeout, LEAST_SETUP_TIMEOUT), 3 * WARN_SECONDS)
 
     @classmethod
-    def for_round(cls, timeout: float, usual_seconds: float) -> "Patience":
-        return cls("a round", timeout, max(WARN_SECONDS, 3 * usual_seconds))
+    def for_round(cls, timeout: float, usual_seconds: float, start: float) -> "Patience":
+        return cls("a round", timeout, max(WARN_SECONDS, 3 * usual_seconds), start)
 
     def left(self, awaited: Callable[[], list[int]], names: Callable[[list[int]], str]) -> float:
         """Return how long to wait before asking again."""

@@ -13,10 +13,12 @@ from codedla.pools.root.failures import Failures
 from codedla.pools.root.members import Members
 from codedla.pools.root.orders import Orders
 from codedla.pools.root.patience import LEAST_START_TIMEOUT, Patience
+from codedla.pools.root.plans import Plan, Plans
 from codedla.pools.root.recorder import Recorder
 from codedla.pools.settings import Settings
-from codedla.pools.wire.link import Link
+from codedla.pools.wire.link import Link, PlanningLink
 from codedla.pools.wire.messages import (
+    ROOT,
     Bye,
     Death,
     Erased,
@@ -25,6 +27,7 @@ from codedla.pools.wire.messages import (
     Mail,
     Receipt,
     Reply,
+    Share,
     Stop,
     Store,
     Welcome,
@@ -32,6 +35,10 @@ from codedla.pools.wire.messages import (
 from codedla.pools.wire.payloads import Payload, size
 
 log = logging.getLogger("codedla")
+
+# Whatever a worker sent before its share has come by the end of that round. After a look in the
+# next one, planned rounds have nothing but shares to expect.
+_SETTLING_ROUNDS = 2
 
 
 class Root:
@@ -44,7 +51,9 @@ class Root:
         self.recorder: Recorder | None = None
         self.closed = False
         self.unfinished_exchanges = 0  # whose mail may never be read
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        self.plans: dict[int, Plans] = {}  # by the key of their blocks
+        self.unsettled = 0  # planned rounds that must still look for other messages first
         self._in_link = False
 
     def start(self, launched: int) -> None:
@@ -57,8 +66,10 @@ class Root:
             raise self.failures.death_error()
         members.share_cores()
         self.use(members.in_use)
+        if ROOT in members.own_cores and isinstance(self.link, PlanningLink):
+            self.link.own_core()
         for w in range(len(self.tally.workers), members.launched):
-            self.send(w, Welcome(w, members.threads[w + 1], members.crowded))
+            self.send(w, Welcome(w, members.threads[w + 1], w + 1 in members.own_cores))
             host = members.places[w].host
             self.tally.workers.append(WorkerTally(w, w + 1, host, dead=w in members.dead))
         if self.settings.trace is not None and self.recorder is None:
@@ -71,30 +82,60 @@ class Root:
     @contextlib.contextmanager
     def call(self) -> Iterator[int]:
         """Begin a user's call with the errors that came late. Yield a serial for its orders."""
-        with self._lock:
-            if self.closed:
-                raise ValueError("the pool is closed")
-            while self.receive(0):
-                pass
-            self.failures.raise_first()
-            self.orders.collect_drops(self.members.dead)
-            serial = self.orders.new_serial()
-            try:
+        with self.lock:
+            self.unsettled = _SETTLING_ROUNDS + 1
+            self.catch_up()
+            with self.muting(serial := self.orders.new_serial()):
                 yield serial
-            except BaseException:
-                self.failures.mute(serial)
-                raise
+
+    def catch_up(self) -> None:
+        if self.closed:
+            raise ValueError("the pool is closed")
+        while self.receive(0):
+            pass
+        self.failures.raise_first()
+        self._collect_drops()
+        self.unsettled = max(0, self.unsettled - 1)
+
+    @contextlib.contextmanager
+    def muting(self, serial: int) -> Iterator[None]:
+        """A call raises once, however many workers fail in it."""
+        try:
+            yield
+        except BaseException:
+            self.failures.mute(serial)
+            raise
+
+    def _collect_drops(self) -> None:
+        for key in self.orders.collect_drops(self.members.dead):
+            if key in self.plans:
+                self.plans.pop(key).close()
+
+    def launch(self, plan: Plan) -> None:
+        """Send a planned round's orders. They are recorded only if it comes to a `hand_over`."""
+        self.tally.bytes_sent += plan.order_bytes * len(plan.shares)
+        self._enter_link()
+        plan.exchange.start()
+        self._in_link = False
+
+    def hand_over(self, plan: Plan, serial: int) -> None:
+        self.unsettled = _SETTLING_ROUNDS
+        self._enter_link()
+        plan.exchange.hand_over()
+        for worker in plan.shares:
+            self.orders.issue(worker, serial)
+        self._in_link = False
 
     def order_store(self, worker: int, serial: int, key: int | None, update: Payload) -> None:
         self.send(worker, Store(serial, self.orders.issue(worker, serial), key), update)
 
     def send_drops(self) -> None:
         """Have abandoned blocks freed: now where a worker is free, and later elsewhere."""
-        with self._lock:
+        with self.lock:
             if self.closed or self._in_link:
                 return
             self.receive(0)
-            self.orders.collect_drops(self.members.dead)
+            self._collect_drops()
             serial = self.orders.new_serial()
             for worker in self.orders.drops.keys() - self.orders.owing:
                 self.order_store(worker, serial, None, [])
@@ -106,12 +147,9 @@ class Root:
             self.link.send(worker + 1, message, payload or [], isinstance(message, Stop))
             self._in_link = False
 
-    def receive(
-        self, timeout: float, patient: bool = False
-    ) -> list[tuple[int, Reply | Erased, Payload]]:
+    def receive(self, timeout: float) -> list[tuple[int, Reply | Share | Erased, Payload]]:
         """Take in what has arrived within ``timeout`` seconds, and return the replies."""
         self._enter_link()
-        self.link.patient = patient
         try:
             deliveries = self.link.receive(timeout)
         except KeyboardInterrupt:
@@ -124,7 +162,7 @@ class Root:
                 continue
             self.tally.bytes_received += size(payload)
             self._note(rank - 1, message)
-            if isinstance(message, Reply | Erased):
+            if isinstance(message, Reply | Share | Erased):
                 replies.append((rank - 1, message, payload))
         self._in_link = False
         return replies
@@ -144,6 +182,8 @@ class Root:
                 self.tally.overruns += message.overruns
                 if self.recorder is not None:
                     self.recorder.note(worker, message)
+            case Share():
+                self.orders.acknowledge(worker, self.orders.sent[worker])
             case Erased():
                 name = self.members.names([worker])
                 log.warning("a call to %s was lost (%s)", name, message.cause)
@@ -168,15 +208,18 @@ class Root:
 
     def wait(self, patience: Patience, awaited: Callable[[], list[int]]) -> None:
         while awaited():
-            self.receive(patience.left(awaited, self.members.names), self.members.crowded)
+            self.receive(patience.left(awaited, self.members.names))
             self.failures.raise_first()
 
     def stop(self) -> None:
         """Tell the workers to stop, and wait for their last words until the grace time is up."""
-        with self._lock:
+        with self.lock:
             if self.closed:
                 return
             self.closed = True
+            self.unsettled = _SETTLING_ROUNDS
+            while self.plans:
+                self.plans.popitem()[1].close()
             self._in_link = False
             self.tally.ended = time.monotonic()
             for worker in range(self.members.launched):

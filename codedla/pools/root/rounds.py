@@ -1,252 +1,208 @@
-"""The round loop, which every driver and pool shares.
-
-Drivers number a crew's workers from 0, and this module turns that to and from the pool's numbers.
-"""
+"""One round after another: each goes by a plan if there is one, and is counted."""
 
 import contextlib
-import enum
-import math
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from codedla import _lateness
-from codedla._errors import CodedlaError, DecodeError, RoundTimeout
-from codedla.pools.root.patience import Patience
-from codedla.pools.root.roll_call import RollCall
+from codedla._checks import Array
+from codedla.pools.root.history import History, Usual
+from codedla.pools.root.plans import Lesson, Occasion, Plan, Plans
 from codedla.pools.root.root import Root
-from codedla.pools.wire.messages import End, Erased, More, Reply, Stage, Task
-from codedla.pools.wire.payloads import Payload, pack, unpack
-from codedla.pools.work import Collector, PerWorker
+from codedla.pools.root.round import Round, Setting
+from codedla.pools.wire.link import PlanningLink
+from codedla.pools.wire.messages import Task
+from codedla.pools.work import Collector
 
 # How long a worker gathers pieces for one message, with its own core and without.
 _GATHER_SECONDS, _CROWDED_GATHER_SECONDS = 1e-3, 2e-2
+_NOBODY: frozenset[int] = frozenset()
+
+C = TypeVar("C", bound=Collector)
+T = TypeVar("T")
+
+
+@dataclass
+class Roster:
+    """A crew, as its rounds see it."""
+
+    workers: list[int]
+    key: int | None = None  # of its blocks, once they are stored
+    usual: Usual = field(default_factory=Usual)
 
 
 class Rounds:
-    """Runs rounds, and remembers from one to the next who has been late."""
-
     def __init__(self, root: Root) -> None:
-        self.root = root
-        self.suspects: set[int] = set()
-        self.last_seconds = 0.0
-        self.counted = True  # or else they are part of a set-up
+        self._root = root
+        self._link = root.link if isinstance(root.link, PlanningLink) else None
+        self._history = History()
+        self._counted = True  # or else they are part of a set-up
         self._count = 0
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
-        with self.root.call():
-            before, self.counted = self.counted, False
+        with self._root.call():
+            before, self._counted = self._counted, False
             try:
                 yield
             finally:
-                self.counted = before
+                self._counted = before
 
-    def run(
-        self, crew: list[int], key: int | None, request: Any, collector: Collector, again: bool
-    ) -> None:
-        root = self.root
-        with root.call() as serial:
-            if self.counted and not again:
-                self._count += 1
-                if root.recorder is not None:
-                    root.recorder.begin(serial, crew[: collector.heard])
-            task = Task(serial, [], key, None, _GATHER_SECONDS)
-            seconds = _Round(self, crew, task, request, collector).run()
-            if self.counted:
-                if again:
-                    root.tally.add_round(self.last_seconds, -1)
-                    seconds += self.last_seconds
-                root.tally.add_round(seconds)
-                self.last_seconds = seconds
+    def run(self, roster: Roster, request: Any, collector: Collector, again: bool = False) -> None:
+        with self._root.call() as serial:
+            self._complete(self._begin(roster, serial, request, collector, again), again)
 
-    def paces(self) -> list[float] | None:
-        """Return each worker's emulated seconds for a share in this round."""
-        paces = self.root.settings.emulate
-        if paces is None or not self.counted:
+    def repeat(
+        self, roster: Roster, request: Array, new: Callable[[], C], finish: Callable[[C], T]
+    ) -> T:
+        root = self._root
+        with root.lock:
+            if root.unsettled or root.orders.owing or root.orders.abandoned:
+                root.catch_up()
+            plan = self._plan(roster, request, new)
+            if plan is not None:
+                return finish(self._follow(roster, plan, request, new))
+            with root.call() as serial:
+                round_ = self._begin(roster, serial, request, collector := new())
+                self._teach(roster, round_, request)
+            return finish(collector)
+
+    def _begin(
+        self, roster: Roster, serial: int, request: Any, collector: Collector, again: bool = False
+    ) -> Round:
+        if self._counted and not again:
+            self._count += 1
+            if self._root.recorder is not None:
+                self._root.recorder.begin(serial, roster.workers[: collector.heard])
+        setting = self._setting(roster, serial, time.monotonic())
+        return Round(self._root, setting, request, collector)
+
+    def _setting(self, roster: Roster, serial: int, start: float) -> Setting:
+        task, paces = Task(serial, [], roster.key, None, self._gather()), self._paces()
+        crowded, counted = self._crowded(), self._counted
+        return Setting(
+            roster.workers, task, start, paces, crowded, counted, roster.usual, self._history
+        )
+
+    def _paces(self) -> list[float] | None:
+        paces = self._root.settings.emulate
+        if paces is None or not self._counted:
             return None
         return paces[(self._count - 1) % len(paces)].tolist()
 
+    def _crowded(self) -> bool:
+        paced = self._counted and self._root.settings.emulate is not None
+        return self._root.members.crowded and not paced
 
-class _State(enum.IntEnum):
-    BUSY = 0  # with an older order, so it has not been sent this one
-    OWN = 1  # at work on its own share
-    SUSPECT = 2  # likewise, and it was late the last time
-    HELD = 3  # its share is done, and its redundant work held back
-    EXTRA = 4
-    HELPING = 5  # it works for other workers, and the root does not hear from it
-    DONE = 6
-    LOST = 7  # dead, or its call was erased
+    def _gather(self) -> float:
+        return _CROWDED_GATHER_SECONDS if self._crowded() else _GATHER_SECONDS
 
+    def _complete(self, round_: Round, again: bool = False) -> float:
+        seconds, tally = round_.run(), self._root.tally
+        if self._counted:
+            if again:
+                tally.add_round(self._history.last_seconds, -1)
+                seconds += self._history.last_seconds
+            else:
+                tally.redundant_rounds += round_.helped
+            tally.add_round(seconds)
+            self._history.note(seconds, round_.was_late())
+        return seconds
 
-class _Round:
-    """One round in progress. A reply costs it the same time however many workers there are.
-
-    Redundant work is held back until it may pay. Where each worker has a core, that is almost at
-    once. Where they are crowded it would slow down plain work, and in a sum it would multiply the
-    traffic. Then it starts only when everyone still at work is overdue, or was so the last time.
-    """
-
-    def __init__(
-        self, rounds: Rounds, crew: list[int], task: Task, request: Any, collector: Collector
-    ) -> None:
-        self._start = time.monotonic()
-        self._rounds, self._root, self._crew, self._collector = rounds, rounds.root, crew, collector
-        self._numbers = {worker: number for number, worker in enumerate(crew[: collector.heard])}
-        self._request = request if isinstance(request, PerWorker) else pack(request)
-        self._paces = rounds.paces()
-        self._crowded = self._root.members.crowded and self._paces is None
-        self._task = task._replace(gather=_CROWDED_GATHER_SECONDS) if self._crowded else task
-        self._state = dict.fromkeys(crew, _State.BUSY)
-        self._in: list[dict[int, None]] = [{} for _ in _State]  # the workers, by state
-        self._in[_State.BUSY] = dict.fromkeys(crew)
-        self._erased: dict[int, str] = {}
-        self._deaths = self._shares_done = 0
-        self._sparing = collector.costly_extras or self._crowded or self._root.link.route is None
-        self._release_at = math.inf if self._sparing else self._start + _lateness.HOLD_SECONDS
-        self._released = False
-
-    def run(self) -> float:
-        """Return the seconds that it took."""
-        root, mails = self._root, self._collector.mails
-        patience = Patience.for_round(root.settings.timeout, self._rounds.last_seconds)
-        if not self._rounds.counted:
-            patience = Patience.for_set_up("set-up", root.settings.timeout)
-        root.unfinished_exchanges += mails
-        try:
-            try:
-                self._collect(patience)
-            finally:
-                self._end()
-        except RoundTimeout:
-            if mails and (silent := self._culprits()):
-                raise patience.error(silent, root.members.names) from None
-            raise
-        if mails and len(self._numbers) == len(self._crew):  # helpers are cut off at the end
-            root.unfinished_exchanges -= 1
-        return time.monotonic() - self._start
-
-    def _collect(self, patience: Patience) -> None:
-        root, collector, done = self._root, self._collector, self._in[_State.DONE]
-        long = self._crowded and self._rounds.last_seconds > 2 * _lateness.HOLD_SECONDS
-        for worker in self._crew:
-            self._offer(worker)
-        while not collector.enough(finished := len(done)):
-            self._notice_deaths()
-            self._release()
-            if len(done) > finished:
-                continue
-            now = time.monotonic()
-            exhausted = not any(self._in[: _State.HELPING])
-            if now >= collector.due or (exhausted and collector.due < math.inf):
-                return
-            if exhausted:
-                raise self._failure()
-            wake = min(collector.due, self._release_at if self._in[_State.HELD] else math.inf)
-            wait = min(patience.left(self._awaited, root.members.names), max(0.0, wake - now))
-            patient = long and self._working() > root.members.cores
-            for worker, reply, payload in root.receive(wait, patient):
-                if reply.serial == self._task.serial and worker in self._numbers:
-                    self._take(worker, reply, payload)
-            root.failures.raise_first()
-            while root.orders.freed:
-                self._offer(root.orders.freed.popitem()[0])
-
-    def _move(self, worker: int, state: _State) -> None:
-        del self._in[self._state[worker]][worker]
-        self._in[state][worker] = None
-        self._state[worker] = state
-
-    def _those(self, *states: _State) -> list[int]:
-        return [worker for state in states for worker in self._in[state]]
-
-    def _working(self) -> int:
-        return len(self._in[_State.OWN]) + len(self._in[_State.SUSPECT])
-
-    def _awaited(self) -> list[int]:
-        return sorted(self._those(_State.BUSY, _State.OWN, _State.SUSPECT, _State.EXTRA))
-
-    def _notice_deaths(self) -> None:
-        dead = self._root.members.dead
-        if len(dead) > self._deaths:
-            self._deaths = len(dead)
-            for worker in dead.intersection(self._crew).difference(self._in[_State.DONE]):
-                self._move(worker, _State.LOST)
-
-    def _offer(self, worker: int) -> None:
-        orders = self._root.orders
-        if worker not in self._in[_State.BUSY] or worker in orders.owing:
-            return
-        payload: Payload = []
-        state = _State.HELPING
-        if worker in self._numbers:
-            payload = self._payload(self._numbers[worker])
-            state = _State.SUSPECT if worker in self._rounds.suspects else _State.OWN
-        pace = None if self._paces is None else self._paces[worker % len(self._paces)]
-        drops = orders.issue(worker, self._task.serial)
-        self._root.send(worker, self._task._replace(drops=drops, pace=pace), payload)
-        self._move(worker, state)
-
-    def _payload(self, number: int) -> Payload:
-        request = self._request
-        return pack(request.request(number)) if isinstance(request, PerWorker) else request
-
-    def _take(self, worker: int, reply: Reply | Erased, payload: Payload) -> None:
-        if isinstance(reply, Erased):
-            self._erased[worker] = reply.cause
-            self._move(worker, _State.LOST)
-            return
-        if reply.pieces:
-            for piece, value in zip(reply.pieces, unpack(payload), strict=True):
-                useful = self._collector.add(self._numbers[worker], piece, value)
-                if useful and self._rounds.counted:
-                    self._root.tally.workers[worker].used_pieces += 1
-        if reply.stage == Stage.HELD:
-            self._move(worker, _State.HELD)
-            self._rounds.suspects.discard(worker)
-            self._shares_done += 1
-            latest = time.monotonic() - self._start
-            if self._crowded:  # at the rate so far
-                latest *= 1 + self._working() / self._shares_done
-            if self._sparing:
-                due = _lateness.due(latest, _lateness.HOLD_SECONDS, self._crowded)
-                self._release_at = self._start + due
-        elif reply.stage == Stage.DONE:
-            self._move(worker, _State.DONE)
-
-    def _release(self) -> None:
-        if not self._in[_State.HELD]:
-            return
-        if not self._released:
-            overdue = time.monotonic() >= self._release_at
-            if self._in[_State.OWN] and not overdue:
-                return
-            if self._sparing:
-                self._rounds.suspects.update(self._in[_State.OWN])
-            self._released = True
-        for worker in self._those(_State.HELD):
-            if wanted := self._collector.wanted(self._numbers[worker]):
-                self._root.send(worker, More(self._task.serial, wanted))
-            self._move(worker, _State.EXTRA if wanted else _State.DONE)
-
-    def _end(self) -> None:
+    def _plans(self, roster: Roster) -> Plans | None:
         root = self._root
-        if root.recorder is not None:
-            root.recorder.end(self._task.serial)
-        for worker in self._those(_State.OWN, _State.SUSPECT, _State.EXTRA, _State.HELPING):
-            root.send(worker, End(self._task.serial))
-        if self._rounds.counted:
-            for worker in self._those(_State.BUSY, _State.OWN, _State.SUSPECT, _State.LOST):
-                root.tally.workers[worker].late_rounds += 1
+        if self._link is None or roster.key is None or root.recorder or not self._counted:
+            return None
+        if roster.key not in root.plans:
+            root.plans[roster.key] = Plans(roster.key, roster.workers)
+        return root.plans[roster.key]
 
-    def _culprits(self) -> list[int]:
-        """After a time-out, tell those who are silent from those who only wait for their mail."""
-        mute = self._root.orders.owing.intersection(self._crew)
-        return sorted(mute.union(RollCall(self._root, self._crew).wait()))
+    def _teach(self, roster: Roster, round_: Round, request: Array) -> None:
+        """Complete a round, and keep what it shows."""
+        if (plans := self._plans(roster)) is None:
+            self._complete(round_)
+            return
+        round_.lesson = lesson = Lesson()
+        lesson.seconds = self._complete(round_)
+        absent = round_.absent()
+        lesson.own = {w: lesson.own.get(w, {}) for w in roster.workers if w not in absent}
+        if round_.misfit:
+            plans.misfit()
+        elif round_.lesson is not None:
+            emulated = self._root.settings.emulate is not None
+            plans.learn(Occasion(request.shape, request.dtype, absent, emulated), lesson)
 
-    def _failure(self) -> CodedlaError:
-        if self._erased:
-            return self._root.failures.erasure_error(self._erased)
-        if self._root.members.dead.intersection(self._crew):
-            return self._root.failures.death_error()
-        return DecodeError("all workers answered, but their pieces cannot be decoded accurately")
+    def _plan(self, roster: Roster, request: Array, new: Callable[[], Collector]) -> Plan | None:
+        """Return the plan for a round now, unless someone in it is expected to be late."""
+        root, history, absent = self._root, self._history, _NOBODY
+        if (plans := self._plans(roster)) is None or history.stormy:
+            return None
+        if root.orders.owing or root.members.dead:
+            absent = frozenset(root.orders.owing | root.members.dead).intersection(roster.workers)
+        occasion = request.shape, request.dtype, absent, root.settings.emulate is not None
+        if (plan := plans.ready.get(occasion)) is None:
+            assert self._link is not None
+            if (plan := plans.make(Occasion(*occasion), self._link, new)) is None:
+                return None
+            for worker, channel in plan.channels(self._gather()).items():
+                root.send(worker, channel)
+        if history.suspects and not history.suspects.isdisjoint(plan.shares):
+            return None
+        if root.orders.drops and not root.orders.drops.keys().isdisjoint(plan.shares):
+            return None
+        return plan if plan.exchange.ready() else None
+
+    def _follow(self, roster: Roster, plan: Plan, request: Array, new: Callable[[], C]) -> Any:
+        """Run a planned round, and return a collector that has enough."""
+        root, serial, start = self._root, self._root.orders.new_serial(), time.monotonic()
+        self._count += 1
+        plan.write(request, serial, self._paces())
+        root.launch(plan)
+        try:
+            complete = plan.wait(start, self._crowded(), root.settings.timeout)
+        except BaseException:
+            root.failures.mute(serial)
+            self._take_over(roster, plan, serial, start, request, new(), False).end()
+            raise
+        if complete and (overruns := plan.overruns(serial)) is not None:
+            plan.exchange.finish()
+            self._count_planned(roster, plan, time.monotonic() - start, overruns)
+            return plan.collector
+        overdue = not complete and plan.exchange.arrived() > 0
+        round_ = self._take_over(roster, plan, serial, start, request, collector := new(), overdue)
+        with root.muting(serial):
+            self._teach(roster, round_, request)
+        return collector
+
+    def _take_over(
+        self,
+        roster: Roster,
+        plan: Plan,
+        serial: int,
+        start: float,
+        request: Array,
+        collector: Collector,
+        overdue: bool,
+    ) -> Round:
+        self._root.hand_over(plan, serial)
+        round_ = Round(self._root, self._setting(roster, serial, start), request, collector)
+        round_.take_over(plan, overdue)
+        return round_
+
+    def _count_planned(self, roster: Roster, plan: Plan, seconds: float, overruns: int) -> None:
+        tally = self._root.tally
+        tally.add_round(seconds)
+        tally.pieces += plan.pieces
+        tally.overruns += overruns
+        tally.bytes_received += plan.shares_bytes
+        for worker, forms in plan.shares.items():
+            tally.workers[worker].used_pieces += len(forms)
+        if len(plan.shares) < len(roster.workers):
+            tally.redundant_rounds += plan.redundant
+            for worker in set(roster.workers).difference(plan.shares):
+                tally.workers[worker].late_rounds += 1
+        else:
+            roster.usual.seconds = seconds
+        plan.usual.note(seconds)
+        self._history.note(seconds, False)

@@ -2,12 +2,13 @@
 
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from codedla._errors import WorkerError
 from codedla.pools.root.patience import Patience
 from codedla.pools.root.root import Root
-from codedla.pools.root.rounds import Rounds
+from codedla.pools.root.rounds import Roster, Rounds
 from codedla.pools.wire.payloads import pack
 from codedla.pools.work import Collector, Update
 
@@ -18,14 +19,15 @@ class RootCrew:
     def __init__(self, root: Root, rounds: Rounds) -> None:
         self._root, self._rounds = root, rounds
         self.addresses = root.members.in_use
-        self._key: int | None = None
+        self._roster = Roster(self.addresses)
+        self.repeat = partial(rounds.repeat, self._roster)
         self._abandon: Callable[[], object] | None = None
 
     def store(self, batches: Iterable[dict[int, Update]], what: str = "set-up") -> None:
         root = self._root
         with root.call() as first:
-            if self._key is None:
-                self._key = first
+            if self._roster.key is None:
+                self._roster.key = first
                 blocks = first, self.addresses
                 self._abandon = weakref.finalize(self, root.orders.abandoned.append, blocks)
             try:
@@ -44,7 +46,7 @@ class RootCrew:
 
         def send_to_free() -> list[int]:
             for worker in unsent.keys() - self._busy():
-                root.order_store(worker, serial, self._key, unsent.pop(worker))
+                root.order_store(worker, serial, self._roster.key, unsent.pop(worker))
             return list(unsent)
 
         root.wait(Patience.for_set_up(what, root.settings.timeout), send_to_free)
@@ -54,7 +56,7 @@ class RootCrew:
         return sorted(busy.intersection(self.addresses))
 
     def run(self, request: Any, collector: Collector, *, again: bool = False) -> None:
-        self._rounds.run(self.addresses, self._key, request, collector, again)
+        self._rounds.run(self._roster, request, collector, again)
 
     def dead(self) -> set[int]:
         dead = self._root.members.dead

@@ -1,6 +1,6 @@
 """What a transport must do."""
 
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from codedla.pools.wire.payloads import Payload
 
@@ -13,7 +13,6 @@ class Link(Protocol):
 
     route: Route
     asleep: bool  # set while `receive` is at a point where an interrupt loses nothing
-    patient: bool  # others need the core more than this rank needs its next message soon
 
     def send(
         self, rank: int, message: Any, payload: Payload | None = None, urgent: bool = False
@@ -22,3 +21,41 @@ class Link(Protocol):
 
     def receive(self, timeout: float) -> list[Delivery]:
         """Move all transfers along until some message has arrived, or for ``timeout`` seconds."""
+
+
+class Exchange(Protocol):
+    """Sends one buffer to some workers as a Repeat, and takes each one's Share into its slot."""
+
+    def ready(self) -> bool:
+        """Say whether the order has left since the last `hand_over`, and so may be rewritten."""
+
+    def start(self) -> None: ...
+
+    def wait(self, until: float) -> bool:
+        """Return True once all shares are in their slots, or False at that monotonic time."""
+
+    def arrived(self) -> int: ...
+
+    def finish(self) -> None:
+        """End a round whose shares have all arrived, and were used."""
+
+    def hand_over(self) -> None:
+        """Or else have `Link.receive` deliver all the shares, those that have arrived too."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class PlanningLink(Link, Protocol):
+    """A link that also carries planned rounds."""
+
+    def own_core(self) -> None:
+        """Learn that no other rank needs this one's core."""
+
+    def exchange(
+        self, ranks: list[int], order: memoryview, slots: list[memoryview]
+    ) -> Exchange | None:
+        """Return None if so long an order could hold up others, should its worker be frozen."""
+
+    def send_share(self, share: memoryview) -> None:
+        """Answer a Repeat. The memory may be rewritten once the next order has come."""

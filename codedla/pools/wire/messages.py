@@ -24,6 +24,16 @@ acknowledges it. A worker has at most one unacknowledged order, and More and End
 once for each. So what piles up for a frozen worker is bounded, and when it wakes it gets only
 the newest task. A new order ends the work on the one before. Failure stands for Reply DONE.
 
+A round like an earlier one can be *planned*, and then needs no pickles: see ``channels``. ::
+
+                   <-------------------   Channel              once, before its first use
+                   <-------------------   Repeat + order       stands for Task
+    Share + share  ------------------->                        stands for all up to Reply HELD
+
+Each Repeat gets exactly one Share, before anything else, and that acknowledges it. It is empty if
+the work failed, was cut short, or gave values of other forms than planned. From then on the round
+goes as any other.
+
 Where each call is a process of its own, the link reports one that was lost as Erased.
 
 During a task, workers may send each other Mail, which can arrive before the receiver's own Task,
@@ -37,6 +47,7 @@ import enum
 from typing import Any, NamedTuple
 
 from codedla.pools.hosts import Place
+from codedla.pools.wire.channels import ArrayForm, Form
 
 ROOT = 0
 
@@ -55,7 +66,7 @@ class Hello(NamedTuple):
 class Welcome(NamedTuple):
     worker: int
     threads: int
-    crowded: bool  # it shares a core with other workers
+    own_core: bool  # no other rank needs it
 
 
 class Store(NamedTuple):
@@ -72,6 +83,26 @@ class Task(NamedTuple):
     key: int | None  # with none, the request is itself the block
     pace: float | None  # emulated seconds for a 1/n share
     gather: float  # for how many seconds finished pieces may wait, to share a message
+
+
+class Channel(NamedTuple):
+    """How to read the Repeats of this key and number, and what to answer."""
+
+    key: int
+    number: int
+    request: ArrayForm
+    wanted: list[int]  # redundant pieces to do after its own
+    values: dict[int, Form]  # by piece, in the order of work
+    pace_at: int | None  # where in the order its pace is, if that is emulated
+    gather: float
+
+
+class Repeat(NamedTuple):
+    pass
+
+
+class Share(NamedTuple):
+    pass
 
 
 class More(NamedTuple):
@@ -162,6 +193,9 @@ _MESSAGES = (
     Death,
     Mail,
     Receipt,
+    Channel,
+    Repeat,
+    Share,
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
 

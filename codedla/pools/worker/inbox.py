@@ -12,6 +12,9 @@ from codedla.pools.wire.payloads import Payload
 from codedla.pools.work import Collect
 from codedla.pools.worker.mailbox import Mailbox
 
+# After a step the caches are cold, and even a look for messages is slow.
+_GLANCE_SECONDS = 2.5e-4
+
 
 class RootDied(CodedlaError):
     pass
@@ -25,6 +28,7 @@ class Inbox:
     def __init__(self, link: Link, mailbox: Mailbox) -> None:
         self._link, self._mailbox = link, mailbox
         self.unread: deque[tuple[Any, Payload]] = deque()
+        self._looked = 0.0
 
     def peek(self, timeout: float = math.inf) -> Any:
         """Return the next message without taking it, or None after ``timeout`` seconds."""
@@ -35,13 +39,20 @@ class Inbox:
         return self.unread[0][0] if self.unread else None
 
     def take(self) -> tuple[Any, Payload]:
-        if isinstance(self.peek(), Death):
+        while not self.unread:
+            self._receive(math.inf)
+        if type(self.unread[0][0]) is Death:
             raise RootDied("the root died, so the job has failed")
         return self.unread.popleft()
 
     def look(self, timeout: float = 0) -> None:
         if self.peek(timeout) is not None:
             raise CutShort
+
+    def glance(self) -> None:
+        """Look, unless that was done a moment ago."""
+        if time.monotonic() - self._looked >= _GLANCE_SECONDS:
+            self.look()
 
     def collect(self, serial: int, wish: Collect) -> None:
         end = time.monotonic() + wish.seconds
@@ -53,7 +64,8 @@ class Inbox:
 
     def _receive(self, timeout: float) -> None:
         for sender, message, payload in self._link.receive(timeout):
-            if isinstance(message, Mail | Receipt):
+            if type(message) is Mail or type(message) is Receipt:
                 self._mailbox.receive(message, payload)
             elif sender == ROOT:
                 self.unread.append((message, payload))
+        self._looked = time.monotonic()

@@ -2,7 +2,9 @@
 
 import math
 import time
+from typing import Any
 
+from codedla.pools.work import Step
 from codedla.pools.worker.inbox import Inbox
 
 
@@ -11,7 +13,7 @@ class Pacer:
 
     def __init__(self, pace: float | None, inbox: Inbox) -> None:
         self._pace, self._inbox = pace, inbox
-        self.overran = False  # the last work took longer than its emulated time
+        self._overran = False  # the last work took longer than its emulated time
         self.restart()
         if pace == math.inf:
             inbox.look(math.inf)
@@ -19,9 +21,20 @@ class Pacer:
     def restart(self) -> None:
         self._due = time.monotonic()
 
-    def spend(self, cost: float) -> None:
-        if self._pace is not None:
+    def spend_on(self, step: Any) -> bool:
+        """Wait out a block's step. Say whether it ends a piece that overran its emulated time."""
+        if self._pace is None:
+            return False
+        if cost := cost_of(step):
             self._due += cost * self._pace
-            self.overran = time.monotonic() > self._due
+            self._overran = time.monotonic() > self._due
             while (left := self._due - time.monotonic()) > 0:
                 self._inbox.look(left)
+        if not isinstance(step, Step):
+            return False
+        overran, self._overran = self._overran, False
+        return overran
+
+
+def cost_of(step: Step | float | None) -> float:
+    return step.cost if isinstance(step, Step) else step or 0.0

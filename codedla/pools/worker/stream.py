@@ -9,7 +9,7 @@ from codedla.pools.wire.payloads import pack
 from codedla.pools.work import Collect, Post, Step, Work
 from codedla.pools.worker.inbox import CutShort, Inbox
 from codedla.pools.worker.mailbox import Mailbox
-from codedla.pools.worker.pacing import Pacer
+from codedla.pools.worker.pacing import Pacer, cost_of
 
 
 class Stream:
@@ -19,7 +19,7 @@ class Stream:
         self._ready: dict[int, Any] = {}
         self._overruns = 0
         self._own_work = 0.0
-        self._sent = self._looked = time.monotonic()
+        self._sent = time.monotonic()
 
     def run(self, work: Work, during: Stage, after: Stage) -> bool:
         """Return False if a message cut in."""
@@ -47,15 +47,12 @@ class Stream:
 
     def _finish(self, step: Step | float | None, stage: Stage, pacer: Pacer) -> bool:
         """Account for some work, and say whether it was the last."""
-        if cost := step.cost if isinstance(step, Step) else step:
-            pacer.spend(cost)
-            if stage == Stage.OWN:
-                self._own_work += cost
+        self._overruns += pacer.spend_on(step)
+        if stage == Stage.OWN:
+            self._own_work += cost_of(step)
         if not isinstance(step, Step):
             return False
         self._ready[step.piece] = step.value
-        self._overruns += pacer.overran
-        pacer.overran = False
         return step.last
 
     def _collect(self, wish: Collect, stage: Stage, pacer: Pacer) -> None:
@@ -66,12 +63,8 @@ class Stream:
             pacer.restart()
 
     def _keep_in_touch(self, stage: Stage) -> None:
-        now = time.monotonic()
-        # After a step the caches are cold, and even a look for messages is slow.
-        if now - self._looked >= self._task.gather / 4:
-            self._inbox.look()
-            self._looked = now
-        if self._ready and now - self._sent >= self._task.gather:
+        self._inbox.glance()
+        if self._ready and time.monotonic() - self._sent >= self._task.gather:
             self.reply(stage)
 
     def reply(self, stage: Stage) -> None:
