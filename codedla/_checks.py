@@ -140,20 +140,38 @@ def array(name: str, value: object) -> Array:
     """Return ``value`` as a plain array, without a copy where possible."""
     if type(value) is np.ndarray:
         return value
-    if np.ma.is_masked(value):
+    if any(map(np.ma.is_masked, _unlisted(value))):
         raise ValueError(f"{name} has masked entries; fill them first")
     return np.asarray(value)
 
 
-def labels(value: Any) -> Labels:
+def _unlisted(value: object) -> Iterator[Any]:
+    """Yield a value, or the entries of nested lists, less those that can only be bare."""
+    if not isinstance(value, list | tuple):
+        if type(value) is not np.ndarray and not isinstance(value, _BARE):
+            yield value
+    elif not {float, int, str}.issuperset(map(type, value)):
+        for entry in value:
+            yield from _unlisted(entry)
+
+
+def labels(value: object, first_axis: int = 0) -> Labels:
     """Return the axes' labels and the unit, which `array` drops. It imports no library for that."""
-    if isinstance(value, _BARE):
+    if type(value) is np.ndarray or isinstance(value, _BARE):
         return ()
-    if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray
-        indexes = [value.indexes.get(dim) for dim in value.dims]
-        return (*value.dims, *indexes, *labels(value.data))
+    if not isinstance(value, list | tuple):
+        return _own_labels(value, first_axis)
+    if first_axis:  # rows that are listed one by one are stacked by position, as NumPy would
+        return ()
+    return tuple(label for entry in _unlisted(value) for label in _own_labels(entry, 0))
+
+
+def _own_labels(value: Any, first_axis: int) -> Labels:
     if hasattr(value, "iloc"):  # pandas
-        return tuple(value.axes)
+        return tuple(value.axes[first_axis:])
+    if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray
+        indexes = [value.indexes.get(dim) for dim in value.dims[first_axis:]]
+        return (*value.dims, *indexes, *labels(value.data))
     for attribute in ("column_names", "columns", "unit", "units"):  # Arrow, Polars, Astropy, Pint
         if (found := getattr(value, attribute, None)) is not None:
             return (str(found),)

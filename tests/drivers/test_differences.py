@@ -1,6 +1,7 @@
 """`CodedDifferences`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from launching import program
 from scipy.optimize import Bounds, NonlinearConstraint, minimize
@@ -119,3 +120,30 @@ def test_a_bad_point(pool):
 @pytest.mark.launches
 def test_rosenbrock_under_mpiexec():
     assert program("rosenbrock", 6).stdout == "done\n"
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_func_may_reuse_its_array(pool, batch):
+    out = np.zeros((2, 2) if batch else 2)
+    with CodedDifferences(pool, lambda x: np.subtract(x**2, 1, out=out), 2, batch=batch) as g:
+        np.testing.assert_allclose(g([1.0, 2.0]), np.diag([2, 4]), atol=1e-8)
+
+
+def test_labels_and_masks_are_not_dropped_in_silence(pool):
+    with CodedDifferences(pool, lambda x: pd.Series(x).sort_values(), 2, code="mds") as g:
+        with pytest.warns(UserWarning, match="labels or units of x"):
+            np.testing.assert_allclose(g(pd.Series({"a": 1, "b": 2})), np.eye(2), atol=1e-8)
+        with pytest.raises(codedla.WorkerError, match="labels or units"):
+            g([1, 1])
+    with pytest.raises(codedla.WorkerError, match="masked"):
+        CodedDifferences(pool, np.ma.log, 2)([1, -1])
+
+
+def test_very_large_values(pool):
+    with CodedDifferences(pool, lambda x: 2**70 * int(x[0]), 1, step=1, code="uncoded") as g:
+        assert g([5]) == 2.0**70
+    with CodedDifferences(pool, lambda x: 1e308 * x[0], 1, step=1, code="uncoded") as g:
+        assert g([0]) == 1e308
+    g = CodedDifferences(pool, lambda x: 1e308 * np.sign(x[0]), 1, code="uncoded")
+    with g, pytest.warns(RuntimeWarning, match="overflow in combining"):
+        assert g([0]) == np.inf

@@ -4,14 +4,19 @@ import itertools
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import column, corrupt, frozen, normal, silent, worker_pids
 
 import codedla
 from codedla import CodedMap, CodedMatrix
 from codedla.codes.masked import MaskedReedSolomon
+from codedla.codes.nonlinear import lagrange
+from codedla.codes.nonlinear.code import Inaccurate
 from codedla.codes.nonlinear.interpolation import CURVES, Interpolation
 from codedla.codes.nonlinear.private import PrivateLagrange
+from codedla.drivers.map.worker import Batched, MapBlock, Queries
+from codedla.pools.wire import payloads
 
 
 def gram():
@@ -220,3 +225,58 @@ def test_no_worker_holds_a_private_matrix_as_it_is(pool):
         CodedMatrix(pool, np.eye(3), privacy=1)
     with pytest.raises(ValueError, match="needs at least 8 workers"):
         CodedMatrix(pool, np.eye(3, dtype=int), code="exact", privacy=6)
+
+
+def test_an_answer_outlasts_the_next_call_of_func():
+    out = np.zeros(2)
+    func = Batched(payloads.snapshot(lambda xs: np.negative(xs, out=out)))
+    block, request = MapBlock(func, func), Queries({0: np.ones(2)}, {1: np.zeros(2)}, False, 1.0)
+    own, extra = *block.own(request), *block.extra(request, [1])
+    assert (own.value.tolist(), extra.value.tolist()) == ([-1, -1], [0, 0])
+
+
+@pytest.mark.parametrize(
+    "xs",
+    [[[0.1, 32, "adam"]] * 9, [1] * 8 + ["one"], [[2**60 + 1, 0.5]] * 3, [2**63 + 1, -1]],
+    ids=["records", "by block", "large", "signs"],
+)
+def test_mixed_values_stay_as_they_are(pool, xs):
+    with CodedMap(pool, lambda batch: batch.tolist()) as m:
+        assert m(xs).tolist() == xs
+
+
+def test_values_that_share_a_dtype_still_get_it(pool):
+    with CodedMap(pool, lambda xs: xs) as m:
+        assert [m(xs).dtype for xs in ([1, 1e300], ["a", "bc"])] == ["d", "U2"]
+
+
+def test_labels_are_not_dropped_in_silence(pool):
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]})
+    with CodedMap(pool, lambda xs: pd.DataFrame(xs, columns=["c", "d"])) as m:
+        with pytest.warns(UserWarning, match="labels or units of xs"):
+            assert m(frame).tolist() == [[1, 3], [2, 4]]
+        assert m(pd.DataFrame(np.eye(2))).tolist() == [[1, 0], [0, 1]]
+        with pytest.raises(ValueError, match="masked"):
+            m([np.ma.masked_equal([1, 2], 2)])
+    with CodedMap(pool, pd.get_dummies) as m, pytest.raises(ValueError, match="labels or units"):
+        m(["x", "y"])
+
+
+@pytest.mark.parametrize("code", CURVES)
+def test_overflow_on_a_curve_does_not_reach_the_outputs(pool, code):
+    with CodedMap(pool, lambda xs: np.where(xs < 0, np.inf, xs), code=code, k=2, deadline=0) as m:
+        for xs in ([1.7e308, -1.7e308], [0.0, 1.0]):
+            with silent(pool, [m._code(2).plain[0]]):
+                assert m(xs)[0] == xs[0]
+
+
+def test_a_complex_block_makes_all_outputs_complex(pool):
+    with CodedMap(pool, np.emath.sqrt, code="berrut", k=2, deadline=60) as m:
+        for xs in ([4, -4], [-4, 4]):
+            assert m(xs).tolist() == np.emath.sqrt(xs).tolist()
+
+
+def test_half_precision_is_not_decoded():
+    code = lagrange.build(7, 1, 2, 3)
+    with pytest.raises(Inaccurate):
+        code.decode({query: np.ones((1, 1), np.float16) for query in range(6)}, [0])

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
@@ -119,3 +120,11 @@ def test_the_sgd_job():
         float(mpiexec(4, ROOT / "jobs/shuffled_sgd.py").stdout.split("error ")[-1].split()[0])
         < 0.02
     )
+
+
+def test_values_do_not_change_their_meaning_in_silence(pool):
+    with pytest.raises(TypeError, match="mixed types"):
+        CodedShuffle(pool, [(0.1, 32, "adam")] * 7, cache=1)
+    with pytest.warns(UserWarning, match="labels or units of data"):
+        shuffle = CodedShuffle(pool, (np.ones(7), pd.DataFrame({"a": range(7)})), cache=1)
+    assert sum(shuffle.map(lambda batch: batch[1].sum())) == 21

@@ -10,7 +10,7 @@ Function: TypeAlias = Callable[[Array], Array]
 
 
 class Inaccurate(Exception):
-    """An exact code cannot keep its accuracy on these inputs, so they must be sent as they are."""
+    """A code cannot keep its accuracy on these inputs, so they must be sent as they are."""
 
 
 class MapCode(ABC):

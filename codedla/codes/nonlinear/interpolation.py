@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from codedla._checks import Array
-from codedla.codes.nonlinear.code import MapCode
+from codedla.codes.nonlinear.code import Inaccurate, MapCode
 
 # Given sorted nodes and points, return the weights that take values at the nodes to the points.
 Curve: TypeAlias = Callable[[Array, Array], Array]
@@ -48,7 +48,10 @@ class Interpolation(MapCode):
         self._weights = curve(self._points[self.plain], self._points)
 
     def encode(self, blocks: Array) -> list[Array]:
-        queries = np.tensordot(self._weights, blocks, 1).astype(blocks.dtype)
+        with np.errstate(all="ignore"):
+            queries = np.tensordot(self._weights, blocks, 1).astype(blocks.dtype)
+        if not np.isfinite(queries).all():
+            raise Inaccurate
         queries[self.plain] = blocks
         return list(queries)
 
@@ -58,4 +61,8 @@ class Interpolation(MapCode):
     def decode(self, answers: Mapping[int, Array], wanted: list[int]) -> Array:
         known = sorted(answers, key=self._points.__getitem__)
         weights = self._curve(self._points[known], self._points[self.plain][wanted])
-        return np.tensordot(weights, np.stack([answers[query] for query in known]), 1)
+        with np.errstate(all="ignore"):
+            found = np.tensordot(weights, np.stack([answers[query] for query in known]), 1)
+        if found.dtype.kind in "fc" and not np.isfinite(found).all():  # one answer spoils them all
+            raise Inaccurate
+        return found

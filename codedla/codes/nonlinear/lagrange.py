@@ -48,6 +48,8 @@ class Lagrange(MapCode):
         if (weights := self._readout.weights(answers)) is None:
             raise Inaccurate
         stacked, matrix = np.stack([answers[query] for query in weights.reads]), weights.matrix
+        if stacked.dtype == np.float16:  # whose rounding no decode can bear
+            raise Inaccurate
         with np.errstate(all="ignore"):
             found = np.tensordot(matrix[wanted], stacked, 1)
             noise = np.abs(matrix[wanted]) @ _largest(stacked)
@@ -79,7 +81,10 @@ class _Checked:
             slack = np.finfo(np.result_type(values, np.float32)).eps ** 0.6 * 2**order
             difference = np.abs(np.tensordot(signs, values, 1)).max(initial=0)
             if not difference <= slack * np.abs(values).max(initial=0):
-                raise ValueError(f"func is not a polynomial of degree {self._degree} or less")
+                message = f"func is not a polynomial of degree {self._degree} or less"
+                if not np.isfinite(difference):
+                    message += ", or it overflows near these inputs; use code='repetition'"
+                raise ValueError(message)
             self._trusted = True
         return self._func(query)
 

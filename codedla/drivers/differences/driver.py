@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from codedla.codes.layout import Demand, Layout
 from codedla.drivers.differences.worker import DifferencesBlock, Point, Space
 from codedla.drivers.matrix.collector import Decoder, ProductCollector
 from codedla.drivers.matrix.worker import Share
+from codedla.drivers.operands import batches
 from codedla.drivers.resident import Resident
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
@@ -161,12 +163,17 @@ class CodedDifferences(Resident):
         lost, _ = self._decoder.codec.decode(changes, codewords, collector.plans)
         found = changes.reshape(pieces, slots, -1).T * self._signs
         found = found.reshape(len(found), -1)[:, : self._rank]
-        found = np.divide(found, point.steps, np.zeros_like(found), where=point.steps > 0)
+        with np.errstate(over="ignore"):
+            found = np.divide(found, point.steps, np.zeros_like(found), where=point.steps > 0)
         found = found if self._basis is None else found @ self._basis
+        if not np.isfinite(found).all():
+            message = "overflow in combining func's differences; scale func down"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         error = math.sqrt(np.abs(self._signs).sum(axis=0) @ lost / self._rank)
         return found.reshape((*shape, *np.shape(x))), error
 
     def _point(self, given: ArrayLike, args: tuple[Any, ...]) -> Point:
+        batches.warn_of_labels("x", given, stacklevel=3)
         array = _checks.array("x", given)
         dtype = _real("x", array.dtype) if self._dtype is None else self._dtype
         if array.size != self._dim or array.dtype.kind == "c":

@@ -6,12 +6,13 @@ each slot, and its reply is half the change in the function from minus to plus t
 
 import pickle
 from collections.abc import Generator
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from codedla import _checks
-from codedla._checks import Array
+from codedla._checks import Array, Labels
 from codedla.drivers.matrix.worker import Share
 from codedla.pools.work import Step, Work
 
@@ -72,7 +73,7 @@ class DifferencesBlock:
             change = 0.0
             for weight, centre in point.centres:
                 plus, minus = np.split(self._values(point, args, centre, moves), 2)
-                change = change + weight / 2 * (plus - minus)
+                change = change + weight * (plus / 2 - minus / 2)
             if result is None:
                 result = np.zeros((len(signs), *np.shape(change)[1:]))
             result[chosen] = change
@@ -92,9 +93,22 @@ class DifferencesBlock:
                     f"not shape {values.shape}"
                 )
         else:
-            values = np.array([self._func(each, *args) for each in points])
+            values = self._one_by_one(points, args)
+        if values.dtype.kind == "O" and all(isinstance(each, Real) for each in values.flat):
+            values = values.astype(np.float64)  # such as Python's large integers
         if values.dtype.kind not in "biuf":
             raise TypeError(f"func must return real numbers, not {values.dtype}")
         if not np.isfinite(values).all():
             raise ValueError("func gave NaN or infinity near x; give bounds= if it has a domain")
         return values.astype(np.float64)
+
+    def _one_by_one(self, points: Array, args: tuple[Any, ...]) -> Array:
+        values = []
+        labels: Labels = ()
+        for each in points:
+            value = self._func(each, *args)
+            if not isinstance(value, float):
+                labels = _checks.common_labels("func's results", labels, _checks.labels(value))
+                value = _checks.array("func's result", value).copy()[()]  # func may reuse it
+            values.append(value)
+        return np.array(values)

@@ -6,16 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from codedla._checks import Array
+from codedla import _checks
+from codedla._checks import Array, Labels
 from codedla.codes.nonlinear.code import MapCode
-from codedla.drivers.map.worker import Queries
+from codedla.drivers.map.worker import Labelled, Queries
+from codedla.drivers.operands import batches
 from codedla.pools.work import Collector
 
 # Before it approximates, a call waits so many times as long as it has taken, and this much more.
 _PATIENCE, _LEAST_SECONDS = 2.0, 0.05
 
 
-class CopiesCollector(Collector):
+class _MapCollector(Collector):
+    _labels: tuple[Labels, ...] = ()
+
+    def _bare(self, answer: Array | Labelled) -> Array:
+        if not isinstance(answer, Labelled):
+            return answer
+        self._labels += (answer.labels,)
+        return answer.ys
+
+    def check_labels(self) -> None:
+        for labels in self._labels[1:]:
+            _checks.common_labels("func's results for two inputs", self._labels[0], labels)
+
+
+class CopiesCollector(_MapCollector):
     """Plain inputs, each on ``copies`` workers. With workers to spare, all copies start at once."""
 
     def __init__(self, xs: Array, workers: int, copies: int) -> None:
@@ -31,7 +47,10 @@ class CopiesCollector(Collector):
         return Queries({piece: blocks[piece] for piece in own}, extra, False, cost)
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
-        return self._answers.setdefault(piece, value) is value
+        if piece in self._answers:
+            return False
+        self._answers[piece] = self._bare(value)
+        return True
 
     def enough(self, finished: int) -> bool:
         return len(self._answers) == len(self._blocks)
@@ -42,11 +61,11 @@ class CopiesCollector(Collector):
         return [piece for piece in held if piece not in self._answers]
 
     def result(self) -> tuple[Array, Array]:
-        ys = np.concatenate([self._answers[piece] for piece in range(len(self._blocks))])
+        ys = batches.joined([self._answers[piece] for piece in range(len(self._blocks))])
         return ys, np.zeros(len(ys), bool)
 
 
-class CodewordsCollector(Collector):
+class CodewordsCollector(_MapCollector):
     """As many codewords as the workers have room for. The last input is repeated to fill them."""
 
     def __init__(self, xs: Array, workers: int, code: MapCode, deadline: float | None) -> None:
@@ -64,7 +83,7 @@ class CodewordsCollector(Collector):
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
         codeword, query = divmod(worker, self._code.n)
-        self._answers[codeword][query] = value
+        self._answers[codeword][query] = self._bare(value)
         return True
 
     def _missing(self, codeword: int) -> list[int]:
@@ -86,14 +105,18 @@ class CodewordsCollector(Collector):
         outputs, decoded = [], []
         for codeword, answers in enumerate(self._answers):
             missing = self._missing(codeword)
-            found = dict(
-                zip(missing, self._code.decode(answers, missing) if missing else [], strict=True)
-            )
+            found = {}
+            if missing:
+                found = dict(zip(missing, self._code.decode(answers, missing), strict=True))
             for block in self._blocks[codeword]:
                 outputs.append(found[block] if block in found else answers[self._code.plain[block]])
                 decoded.append(block in found)
-        first = self._answers[0][min(self._answers[0])].dtype  # decoding must not change it
-        ys = np.concatenate(
-            outputs, dtype=first if first.kind in "fcO" else float, casting="unsafe"
-        )
+        first = self._answers[0][min(self._answers[0])]
+        own = [block for block, guessed in zip(outputs, decoded, strict=True) if not guessed]
+        dtype = np.result_type(*{block.dtype for block in (first, *own)})  # not decoding's
+        if dtype.kind not in "fcO":
+            dtype = np.dtype(float)
+        if any(block.dtype.kind == "c" for block in outputs):
+            dtype = np.promote_types(dtype, np.complex64)
+        ys = np.concatenate(outputs, dtype=dtype, casting="unsafe")
         return ys[: self._count], np.repeat(decoded, self._size)[: self._count]

@@ -17,6 +17,7 @@ from codedla.codes.nonlinear.private import FixedPoint, PrivateLagrange
 from codedla.drivers.map import Outputs
 from codedla.drivers.map.collector import CodewordsCollector, CopiesCollector
 from codedla.drivers.map.worker import Batched, MapBlock
+from codedla.drivers.operands import batches
 from codedla.drivers.resident import Resident
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
@@ -90,8 +91,9 @@ class CodedMap(Resident):
         self._learned = map_code(code)
         if self._learned is None:
             _checks.choice("code", code, ["auto", *_NAMES])
-        name = "learned" if self._learned else str(code)
-        self._name = name if name != "auto" else "lagrange" if degree or privacy else "repetition"
+        self._name = "learned" if self._learned else str(code)
+        if self._name == "auto":
+            self._name = "lagrange" if degree or privacy else "repetition"
         if self._name == "lagrange" and not degree:
             raise ValueError("code='lagrange' and privacy need a polynomial: give its degree=")
         if privacy and self._name != "lagrange":
@@ -153,7 +155,9 @@ class CodedMap(Resident):
         The others are func's own, from a worker that had the input as it is.
         """
         self._check_open()
-        batch = _checks.array("xs", xs)
+        batches.warn_of_labels("xs", xs, stacklevel=2)
+        copies = self._name in ("repetition", "uncoded")
+        batch = batches.uncoerced("xs", xs) if copies else _checks.array("xs", xs)
         if not batch.ndim:
             raise ValueError("xs must be a batch, of shape (count, ...), not a single value")
         if not len(batch):
@@ -177,4 +181,5 @@ class CodedMap(Resident):
 
     def _round(self, call: CodewordsCollector | CopiesCollector, again: bool = False) -> Outputs:
         self._crew.run(PerWorker(call.queries), call, again=again)
+        call.check_labels()
         return Outputs(*call.result())

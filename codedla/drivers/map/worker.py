@@ -1,5 +1,6 @@
 """A worker's side of a coded map."""
 
+import copy
 import pickle
 import sys
 from typing import Any, NamedTuple
@@ -7,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from codedla import _checks
-from codedla._checks import Array
+from codedla._checks import Array, Labels
 from codedla.codes.nonlinear.code import Function
+from codedla.drivers.operands import batches
 from codedla.pools.work import Step, Work
 
 
@@ -16,10 +18,13 @@ class Batched:
     """A user's function, checked to give a row for each input. It is unpickled on first use."""
 
     def __init__(self, pickled: Array) -> None:
-        self._pickled, self._func = pickled, None
+        self._pickled = pickled
+        self._func = None
+        self.labels: Labels = ()  # of the last result, less those of its rows
 
     def load(self) -> Any:
-        self._func = self._func if self._func is not None else pickle.loads(self._pickled.data)
+        if self._func is None:
+            self._func = pickle.loads(self._pickled.data)
         return self._func
 
     def __call__(self, xs: Array) -> Array:
@@ -33,7 +38,8 @@ class Batched:
             found = func(np.require(xs, requirements="W"))
         if isinstance(found, tuple):
             raise TypeError("func must return one array, not a tuple")
-        ys = _checks.array("func's result", found)
+        ys = batches.uncoerced("func's result", found)
+        self.labels = _checks.labels(found, first_axis=1)
         if ys.shape[:1] != xs.shape[:1]:
             raise ValueError(
                 f"func must map a batch to a batch, but gave shape {ys.shape} for {xs.shape}"
@@ -49,6 +55,13 @@ class Queries(NamedTuple):
     extra: dict[int, Array]
     coded: bool  # or else they are for func itself
     cost: float  # of each, in shares of 1/n of the batch
+
+
+class Labelled(NamedTuple):
+    """An answer that had labels or a unit. Any other travels bare."""
+
+    ys: Array
+    labels: Labels
 
 
 class MapBlock:
@@ -70,4 +83,7 @@ class MapBlock:
     def _steps(self, request: Queries, queries: dict[int, Array]) -> Work:
         for count, (piece, query) in enumerate(queries.items(), 1):
             answer = (self._coded if request.coded else self._func)(query)
-            yield Step(piece, answer, request.cost, count == len(queries))
+            if request.extra:  # func may run again, and overwrite it, before it has been sent
+                answer = copy.deepcopy(answer)
+            value = Labelled(answer, self._func.labels) if self._func.labels else answer
+            yield Step(piece, value, request.cost, count == len(queries))

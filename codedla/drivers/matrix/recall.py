@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse
 
 from codedla._checks import Array
 from codedla.drivers.operands.operand import Operand
@@ -16,22 +15,22 @@ _AGREEMENT = 1e-12
 def recall(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> Operand:
     """Return the source if the workers still agree with it, and otherwise the matrix they hold."""
     rows, columns = source.shape
-    if not rows * columns:
+    if source.sparse or not rows * columns:  # a sparse one is the root's own copy
         return source
     if source.file.is_here() if source.file else _agrees(source, multiply, exact):
         return source
-    width, parts = max(1, _ENTRIES // max(rows, columns)), []
+    width = max(1, _ENTRIES // max(rows, columns))
+    parts = []
     for left in range(0, columns, width):
         identity = np.eye(columns, min(width, columns - left), -left, np.int64 if exact else float)
-        part = multiply(identity).astype(np.int64 if exact else source.dtype)
-        parts.append(scipy.sparse.csr_array(part) if source.sparse else part)
-    return Operand.of(scipy.sparse.hstack(parts) if source.sparse else np.hstack(parts))
+        parts.append(multiply(identity).astype(np.int64 if exact else source.dtype))
+    return Operand.of(np.hstack(parts))
 
 
 def _agrees(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> bool:
     random, (rows, columns) = np.random.default_rng(0), source.shape
     x = random.integers(1, 2**10, (columns, 2)) if exact else random.uniform(1, 2, (columns, 1))
-    step = rows if source.sparse else max(1, _ENTRIES // columns)
+    step = max(1, _ENTRIES // columns)
     with np.errstate(all="ignore"):
         here = np.concatenate([source.values[top : top + step] @ x for top in range(0, rows, step)])
         try:

@@ -1,1 +1,1 @@
-"""Users' matrices, measured and scaled for coding."""
+"""Users' matrices and batches: checked, measured and scaled for coding."""

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla.drivers.operands import batches
 from codedla.io.matrices.raw import RawFile
 
 _TILE_ENTRIES = 2**20
 
 
 class Operand:
-    """A 2-D array or a canonical CSR array, which is never written to."""
+    """A 2-D array or a canonical CSR array, which is never written to. The latter is its own."""
 
     def __init__(
         self, values: Any, mapping: mmap.mmap | None = None, file: RawFile | None = None
@@ -33,7 +35,16 @@ class Operand:
             from codedla.io.inputs import read_matrix  # workers have no use for the file formats
 
             return read_matrix(A)
-        return A if _checks.sparse(A) or isinstance(A, np.memmap) else _checks.array(name, A)
+        if isinstance(A, np.memmap) or (_checks.sparse(A) and A.ndim == 2):
+            return A
+        if hasattr(A, "matvec"):
+            raise TypeError(
+                f"{name} is a linear operator ({type(A).__name__}), but its entries are needed; "
+                "give an array, a sparse matrix or a path, or multiply by the operator with @"
+            )
+        if isinstance(A, list | tuple):
+            batches.warn_of_labels(name, A, stacklevel=3)
+        return dense(name, A)
 
     @classmethod
     def of(cls, A: Any, name: str = "A") -> "Operand":
@@ -66,9 +77,8 @@ class Operand:
         if self.sparse:
             filled = np.flatnonzero(np.diff(self.values.indptr))
             each = measure(self.values.data[:, None]).astype(np.float64, copy=False)
-            result[filled] = (
-                combine.reduceat(each, self.values.indptr[filled]) if len(filled) else 0
-            )
+            if len(filled):
+                result[filled] = combine.reduceat(each, self.values.indptr[filled])
             return result
         for rows, columns in self._tiles():
             combine(result[rows], measure(self.tile(rows, columns)), out=result[rows])
@@ -77,7 +87,7 @@ class Operand:
     def _tiles(self) -> Iterator[tuple[slice, slice]]:
         """Cover the matrix in the order of its memory."""
         by_column = abs(self.values.strides[0]) < abs(self.values.strides[1])
-        lines, length = self.shape[:: -1 if by_column else 1]
+        lines, length = self.shape[::-1] if by_column else self.shape
         width = max(1, min(length, _TILE_ENTRIES))
         height = _TILE_ENTRIES // width
         for top in range(0, lines, height):
@@ -86,14 +96,31 @@ class Operand:
                 yield (minor, major) if by_column else (major, minor)
 
 
+def dense(name: str, values: Any) -> Array:
+    """Return an array, also for a sparse matrix or vector."""
+    if not _checks.sparse(values):
+        return _checks.array(name, values)
+    matrix = values if values.ndim == 2 else values.reshape(1, -1)
+    return _canonical(matrix).toarray().reshape(values.shape)
+
+
 def _canonical(A: Any) -> Any:
+    """Return a CSR copy, with repeated entries added up as in a product: not in a narrow type."""
     import scipy.sparse
 
-    if A.format == "coo" and A.dtype.kind in "biu":  # duplicates must not overflow as they add up
-        wide = np.uint64 if A.dtype.kind == "u" else np.int64
-        A = scipy.sparse.coo_array((A.data.astype(wide), (A.row, A.col)), A.shape)
-    A = scipy.sparse.csr_array(A)
-    if not A.has_canonical_format:
-        A = A.copy()
-        A.sum_duplicates()
-    return A
+    if A.format != "coo":  # from which SciPy would add them as they are
+        A = scipy.sparse.csr_array(A, copy=A.format == "csr")
+        if A.has_canonical_format:
+            return A
+    entries = A.tocoo(copy=False)
+
+    def summed(dtype: DTypeLike) -> Any:
+        data = entries.data.astype(dtype, copy=False)
+        return scipy.sparse.csr_array((data, (entries.row, entries.col)), A.shape)
+
+    wide = summed(np.promote_types(A.dtype, np.float64))
+    if A.dtype.kind in "fc":
+        return wide.astype(A.dtype, copy=False)
+    whole = summed(np.uint64 if A.dtype.kind == "u" else np.int64)
+    wrapped = (np.abs(wide.data - whole.data) > 2**63).any()
+    return wide if wrapped else whole

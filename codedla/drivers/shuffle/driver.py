@@ -10,6 +10,7 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes.shuffling import Dealer, Epoch, xor_members
 from codedla.drivers.answers import ask_all
+from codedla.drivers.operands import batches
 from codedla.drivers.resident import Resident
 from codedla.drivers.shuffle import Traffic
 from codedla.drivers.shuffle.worker import Columns, Orders, Packets, ShuffleBlock
@@ -138,9 +139,13 @@ def _as_bytes(data: Any) -> tuple[Array, Columns]:
     several = isinstance(data, tuple) or (
         isinstance(data, list) and all(isinstance(each, np.ndarray) for each in data)
     )
-    arrays = [_checks.array("data", each) for each in (data if several else [data])]
+    batches.warn_of_labels("data", data, stacklevel=3)
+    arrays = [batches.uncoerced("data", each) for each in (data if several else [data])]
     if any(array.dtype.hasobject for array in arrays):
-        raise TypeError("data must be dense arrays of fixed-size values, not of Python objects")
+        raise TypeError(
+            "data must be dense arrays of fixed-size values, not of Python objects or of mixed "
+            "types; give columns of different types as a tuple of arrays"
+        )
     lengths = [len(array) if array.ndim else 0 for array in arrays]
     if len(set(lengths)) != 1 or not lengths[0]:
         raise ValueError(f"data's arrays must have the same number of rows, above 0, not {lengths}")

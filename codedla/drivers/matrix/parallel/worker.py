@@ -4,6 +4,7 @@ All slabs are read first, since a row cannot be scaled until its norm is known. 
 is dealt out, so a worker's memory peaks at about what it keeps.
 """
 
+import functools
 import mmap
 import pickle
 from collections.abc import Callable, Iterator
@@ -12,12 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from codedla import _checks
-from codedla._checks import Array
+from codedla._checks import Array, Labels
 from codedla.codes.codec import Codec
 from codedla.codes.layout import Layout
 from codedla.drivers.matrix.slabs import Layer, Slab, parity_pieces, tiles
 from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Tile
-from codedla.drivers.operands.operand import Operand
+from codedla.drivers.operands.operand import Operand, dense
 from codedla.drivers.operands.row_norms import log_norms
 from codedla.drivers.operands.scaling import RowScales
 from codedla.io.matrices.raw import RawFile
@@ -39,25 +40,37 @@ class RowFunction(NamedTuple):
         return self._replace(shape=self.shape[::-1], by_column=not self.by_column)
 
     def opened(self) -> Callable[[range, range], Array]:
-        function, length = pickle.loads(self.pickled.data), self.shape[not self.by_column]
+        function = pickle.loads(self.pickled.data)
+        length = self.shape[0] if self.by_column else self.shape[1]
+
+        @functools.cache
+        def first_labels() -> Labels:
+            return _checks.labels(function(0, 1), first_axis=1)
 
         def read(rows: range, columns: range) -> Array:
             if self.by_column:
                 rows, columns = columns, rows
-            found = function(rows.start, rows.stop)
-            found = found.toarray() if _checks.sparse(found) else _checks.array("its rows", found)
+            given = function(rows.start, rows.stop)
+            found = dense("its rows", given)
+            if len(rows) and (labels := _checks.labels(given, first_axis=1)):
+                found = found.copy()  # the next call may overwrite it
+                _checks.common_labels("the rows that A returns", first_labels(), labels)
             if found.shape != (len(rows), length):
                 raise ValueError(
                     f"A({rows.start}, {rows.stop}) has shape {found.shape}, not {len(rows), length}"
                 )
-            if not np.can_cast(found.dtype, self.dtype, "same_kind"):
-                raise TypeError(
-                    f"A returns {found.dtype}, so give that as dtype=, not {self.dtype}"
-                )
-            found = found[:, columns.start : columns.stop].astype(self.dtype, copy=False)
+            found = _cast(found[:, columns.start : columns.stop], self.dtype)
             return found.T if self.by_column else found
 
         return read
+
+
+def _cast(found: Array, dtype: np.dtype[Any]) -> Array:
+    if np.can_cast(found.dtype, dtype, "same_kind"):
+        cast = found.astype(dtype, copy=False)
+        if cast is found or dtype.kind not in "iu" or (cast == found).all():
+            return cast
+    raise TypeError(f"A returns {found.dtype}, so give that as dtype=, not {dtype}")
 
 
 Reader: TypeAlias = RawFile | RowFunction
