@@ -26,7 +26,8 @@ class Copies(GradientCode):
     def __init__(
         self, chunks: list[range], owned: list[list[int]], copied: list[list[int]], first: int = 0
     ) -> None:
-        self.chunks, self.duties = chunks, []
+        self.chunks = chunks
+        self.duties = []
         self._singles: dict[int, list[int]] = {}  # by the piece that they add up to
         self._whole: dict[int, int] = {}  # the reverse
         single = first + len(owned)
@@ -69,9 +70,8 @@ class Copies(GradientCode):
     def wanted(self, worker: int, heard: Collection[int], asked: dict[int, int]) -> list[int]:
         extra = self.duties[worker].extra
         wanted = [piece for piece in extra if not (piece in heard or self._whole[piece] in heard)]
-        wanted.sort(
-            key=lambda piece: asked.get(piece, math.inf), reverse=True
-        )  # others' last first
+        # What the others would reach last comes first.
+        wanted.sort(key=lambda piece: asked.get(piece, math.inf), reverse=True)
         for place, piece in enumerate(wanted):
             asked[piece] = min(place, asked.get(piece, place))
         return wanted

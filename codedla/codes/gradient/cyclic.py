@@ -30,7 +30,9 @@ class Cyclic(GradientCode):
     def __init__(self, chunks: list[range], n: int, s: int) -> None:
         if n > _MOST_WORKERS:
             raise ValueError(f"cyclic codes take at most {_MOST_WORKERS} workers, not {n}")
-        self.chunks, self._n, self._s = chunks, n, s
+        self.chunks = chunks
+        self._n = n
+        self._s = s
         self._matrix = matrix = _encoding(n, s)
         first = len(chunks) - n
         self.windows = [[first + (w + step) % n for step in range(s + 1)] for w in range(n)]
@@ -58,7 +60,8 @@ class Cyclic(GradientCode):
         return left[:, :k] @ (right[:k].sum(axis=1) / values[:k]), left[:, k:]
 
     def _solve(self, lost: tuple[int, ...]) -> Combination:
-        (vector, free), rows = self._decoders, list(lost)
+        (vector, free) = self._decoders
+        rows = list(lost)
         if lost:
             vector = vector - free @ np.linalg.lstsq(free[rows], vector[rows], rcond=None)[0]
             vector[rows] = 0
@@ -70,7 +73,8 @@ class Cyclic(GradientCode):
 
 def _encoding(n: int, s: int) -> Array:
     """Return an (n, n) matrix of rank n - s, any n - s of whose rows span the row of ones."""
-    k, places = n - s, np.arange(n)
+    k = n - s
+    places = np.arange(n)
     # The stride keeps neighbours, who straggle together, far apart on the circle.
     strides = (t for t in range(1, 2 * n, 2) if math.gcd(t, n) == 1)
     angle = 2 * np.pi / n * min(strides, key=lambda t: abs(t - 0.38 * n))
@@ -81,8 +85,9 @@ def _encoding(n: int, s: int) -> Array:
     points = np.exp(2j * np.pi * np.arange(s + 1) / (s + 1))
     weights = np.fft.fft(np.prod(points[:, None] - roots, axis=1)).real
     matrix = np.zeros((n, n))
+    wrapped = 1 if k % 2 else -1
     for step, weight in enumerate(weights / np.abs(weights).max()):
-        matrix[places, (places + step) % n] = weight * np.where(places + step < n, 1, k % 2 * 2 - 1)
+        matrix[places, (places + step) % n] = weight * np.where(places + step < n, 1, wrapped)
     if k % 2:
         return matrix
     # The rows then span no constant, but a square wave. Dividing by it makes that the ones.
@@ -117,8 +122,9 @@ class Partial(GradientCode):
 
     def combine(self, heard: Collection[int]) -> Combination | None:
         private = self._private.combine(heard)
-        coded = private and self._coded.combine(heard)
-        return private and coded and Combination(private.terms + coded.terms, coded.noise)
+        if private is None or (coded := self._coded.combine(heard)) is None:
+            return None
+        return Combination(private.terms + coded.terms, coded.noise)
 
     def finish(self, arrivals: Array) -> Array:
         return np.maximum(self._private.finish(arrivals), self._coded.finish(arrivals))

@@ -21,7 +21,8 @@ class Groups(GradientCode):
 
     def __init__(self, demand: Demand, parts: int, size: int, unbiased: bool = False) -> None:
         n = demand.workers
-        self._count, self._needed = max(1, min(n // size, parts)), n - demand.lost
+        self._count = max(1, min(n // size, parts))
+        self._needed = n - demand.lost
         self.chunks = cut(range(parts), self._count)
         # Neighbouring ranks straggle together, so they go to different groups.
         self.duties = [Duties({w: {w % self._count: 1.0}}, {}) for w in range(n)]

@@ -23,7 +23,8 @@ class Tree:
     """The first ``fanout`` workers are the root's children, and are given these parts."""
 
     def __init__(self, workers: int, stragglers: int, parts: Sequence[list[int]]) -> None:
-        self.fanout, self._stragglers = len(parts), stragglers
+        self.fanout = len(parts)
+        self._stragglers = stragglers
         self.nodes: dict[int, Node] = {}
         self._grow(None, range(workers), parts)
 
@@ -49,7 +50,8 @@ class Tree:
     ) -> dict[int, tuple[int, ...]]:
         """Deal by the subtrees' sizes, and spread each child's copies over the rest."""
         turns = sorted(((t + 0.5) / size, i) for i, size in enumerate(sizes) for t in range(size))
-        holders, dealt = dict[int, tuple[int, ...]](), Counter[int]()
+        holders: dict[int, tuple[int, ...]] = {}
+        dealt = Counter[int]()
         for part, (_, place) in zip(parts, itertools.cycle(turns), strict=False):
             if not place:
                 holders[part] = (worker,)

@@ -70,7 +70,8 @@ class Residue(_Ring):
     __slots__ = ("prime", "value")
 
     def __init__(self, value: int, prime: int) -> None:
-        self.value, self.prime = value % prime, prime
+        self.value = value % prime
+        self.prime = prime
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, np.ndarray):
@@ -96,7 +97,9 @@ class Bound(_Ring):
     __slots__ = ("bits", "degree", "size")
 
     def __init__(self, size: int, bits: int, degree: int) -> None:
-        self.size, self.bits, self.degree = size, bits, degree
+        self.size = size
+        self.bits = bits
+        self.degree = degree
 
     @classmethod
     def of(cls, number: Any) -> "Bound":

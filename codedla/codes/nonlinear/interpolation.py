@@ -39,7 +39,10 @@ CURVES: dict[str, Curve] = {"berrut": berrut, "spline": spline}
 
 class Interpolation(MapCode):
     def __init__(self, curve: Curve, n: int, k: int, lost: int) -> None:
-        self._curve, self.n, self.k, self._needed = curve, n, k, n - lost
+        self._curve = curve
+        self.n = n
+        self.k = k
+        self._needed = n - lost
         # Neighbouring ranks straggle together, so they get points far apart.
         self._points = np.arange(n) * 0.381966 % 1
         ranked = np.argsort(self._points)

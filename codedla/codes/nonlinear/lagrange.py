@@ -16,7 +16,8 @@ from codedla.codes import accuracy, readout
 from codedla.codes.nonlinear.code import Function, Inaccurate, MapCode
 from codedla.codes.readout import Readout
 
-_MOST_GAIN, _TRIALS = 100, 500
+_MOST_GAIN = 100
+_TRIALS = 500
 _ROUNDINGS = 16  # by which an answer is taken to be off, against its largest entry
 
 
@@ -24,10 +25,13 @@ class Lagrange(MapCode):
     exact = True
 
     def __init__(self, n: int, k: int, degree: int) -> None:
-        self.n, self.k, self._degree = n, k, degree
+        self.n = n
+        self.k = k
+        self._degree = degree
         points = readout.spread_points(n)
         self.plain = np.argsort(points)[((np.arange(k) + 0.5) * n / k).astype(int)].tolist()
-        curve, image = chebvander(points, k - 1), chebvander(points, degree * (k - 1))
+        curve = chebvander(points, k - 1)
+        image = chebvander(points, degree * (k - 1))
         self._weights = np.linalg.solve(curve[self.plain].T, curve.T).T
         self._readout = Readout(image, image[self.plain], np.ones(n))
 
@@ -47,7 +51,8 @@ class Lagrange(MapCode):
         """Inputs of very different sizes share a curve, and the large may drown the small."""
         if (weights := self._readout.weights(answers)) is None:
             raise Inaccurate
-        stacked, matrix = np.stack([answers[query] for query in weights.reads]), weights.matrix
+        stacked = np.stack([answers[query] for query in weights.reads])
+        matrix = weights.matrix
         if stacked.dtype == np.float16:  # whose rounding no decode can bear
             raise Inaccurate
         with np.errstate(all="ignore"):
@@ -67,14 +72,16 @@ class _Checked:
     """Before its first answer, tries whether func has the degree along a line through an input."""
 
     def __init__(self, func: Function, degree: int) -> None:
-        self._func, self._degree, self._trusted = func, degree, False
+        self._func = func
+        self._degree = degree
+        self._trusted = False
 
     def __call__(self, query: Array) -> Array:
         if not self._trusted and np.isfinite(query).all():
-            order, start = self._degree + 1, query[0]
-            line = np.random.RandomState(0).standard_normal(start.shape) * (
-                np.abs(query).max() or 1
-            )
+            order = self._degree + 1
+            start = query[0]
+            size = np.abs(query).max() or 1
+            line = size * np.random.RandomState(0).standard_normal(start.shape)
             steps = np.multiply.outer(np.linspace(-1, 1, order + 1), line)
             values = self._func((start + steps).astype(query.dtype))
             signs = np.array([(-1.0) ** i * math.comb(order, i) for i in range(order + 1)])
@@ -92,7 +99,8 @@ class _Checked:
 @functools.lru_cache(maxsize=16)
 def build(workers: int, lost: int, degree: int, inputs: int) -> Lagrange:
     """Return the code with the most blocks that decodes well."""
-    k, ring = min((workers - lost - 1) // degree + 1, inputs), readout.spread_points(workers)
+    k = min((workers - lost - 1) // degree + 1, inputs)
+    ring = readout.spread_points(workers)
     while True:
         code = Lagrange(workers, k, degree)
         if k == 1 or code._readout.survives(lost, _MOST_GAIN, _TRIALS, np.argsort(ring)):

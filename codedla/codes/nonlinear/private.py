@@ -26,8 +26,12 @@ class PrivateLagrange(MapCode):
     exact = True
 
     def __init__(self, n: int, k: int, degree: int, masks: int, prime: int = PRIME) -> None:
-        self.n, self.k, self.plain = n, k, []
-        self._masks, self._prime, self._needed = masks, prime, degree * (k + masks - 1) + 1
+        self.n = n
+        self.k = k
+        self.plain = []
+        self._masks = masks
+        self._prime = prime
+        self._needed = degree * (k + masks - 1) + 1
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
         values = [secrets.randbelow(self._prime) for _ in range(math.prod(shape))]
@@ -74,7 +78,8 @@ class FixedPoint:
             raise TypeError(f"privacy needs integers or real numbers, not {xs.dtype}")
         if not np.isfinite(xs).all():
             raise ValueError("the inputs contain NaN or infinity, which a finite field cannot hold")
-        self._dtype, shift = xs.dtype, 0
+        self._dtype = xs.dtype
+        shift = 0
         if xs.dtype.kind == "f":
             shift = min(bits, _MOST_BITS) - math.frexp(np.abs(xs).max(initial=0))[1]
             xs = np.rint(np.ldexp(xs.astype(float), shift))

@@ -24,7 +24,8 @@ from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
 
 _NAMES = ("polar", "mds", "uncoded")
-_MOST_GAIN, _MOST_OWN = 1000.0, 8
+_MOST_GAIN = 1000.0
+_MOST_OWN = 8
 
 
 class CodedDifferences(Resident):
@@ -93,8 +94,10 @@ class CodedDifferences(Resident):
         fixed = [] if self._limits is None else self._limits[0] == self._limits[1]
         if self._basis is not None and self._basis[:, fixed].any():
             raise ValueError("the basis moves a coordinate that the bounds fix")
-        self._name, self._batch = "polar" if code == "auto" else code, bool(batch)
-        self._tolerance, self._func = (stragglers, slow_nodes), payloads.snapshot(func)
+        self._name = "polar" if code == "auto" else code
+        self._batch = bool(batch)
+        self._tolerance = (stragglers, slow_nodes)
+        self._func = payloads.snapshot(func)
         super().__init__(pool, None)
 
     def _plan(self, hosts: list[str]) -> tuple[Demand, Layout]:
@@ -109,14 +112,16 @@ class CodedDifferences(Resident):
 
     def _set_up(self, plan: tuple[Demand, Layout], data: None) -> list[Coding]:
         demand, layout = plan
-        self._decoder, self._crew = Decoder(layout, demand), self._new_crew()
+        self._decoder = Decoder(layout, demand)
+        self._crew = self._new_crew()
         code = layout.code
         generator = code.encode(np.eye(code.k))
         self._length = float(np.linalg.norm(generator, axis=1).max())
         # Random signs make the cross terms of an estimate cancel.
         self._signs = np.zeros((math.ceil(self._rank / layout.data_pieces), layout.data_pieces))
         self._signs.ravel()[: self._rank] = np.random.default_rng(0).choice([-1, 1], self._rank)
-        space, blocks = Space(self._signs, self._basis, self._batch), dict[int, Any]()
+        space = Space(self._signs, self._basis, self._batch)
+        blocks: dict[int, Any] = {}
         for worker, (held, own) in enumerate(zip(layout.held, layout.own, strict=True)):
             rows = {
                 p: (slice(p // code.n * code.k, (p // code.n + 1) * code.k), generator[p % code.n])
@@ -184,7 +189,8 @@ class CodedDifferences(Resident):
         )
         if self._step is None:
             steps *= np.maximum(1, np.abs(x) if self._basis is None else np.abs(x).max())
-        centres, limits = [(1.0, x)], None
+        centres = [(1.0, x)]
+        limits = None
         if self._limits is not None:
             limits = low, high = np.minimum(self._limits[0], x), np.maximum(self._limits[1], x)
             if self._basis is None:

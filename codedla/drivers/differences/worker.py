@@ -16,7 +16,8 @@ from codedla._checks import Array, Labels
 from codedla.drivers.matrix.worker import Share
 from codedla.pools.work import Step, Work
 
-_BATCH_DIRECTIONS, _BATCH_ENTRIES = 32, 2**20
+_BATCH_DIRECTIONS = 32
+_BATCH_ENTRIES = 2**20
 
 
 class Space(NamedTuple):
@@ -41,7 +42,10 @@ class DifferencesBlock:
     def __init__(
         self, func: Array, space: Space, share: Share, rows: dict[int, tuple[slice, Array]]
     ) -> None:
-        self._pickled, self._space, self._share, self._rows = func, space, share, rows
+        self._pickled = func
+        self._space = space
+        self._share = share
+        self._rows = rows
 
     def __call__(self, before: None) -> "DifferencesBlock":
         self._func = pickle.loads(self._pickled.data)
@@ -62,7 +66,8 @@ class DifferencesBlock:
         """Return a row for each slot; or None if all its directions are zero."""
         signs, basis, batch = self._space
         entries = signs[:, members] * weights
-        slots, result = np.flatnonzero(entries.any(axis=1)), None
+        slots = np.flatnonzero(entries.any(axis=1))
+        result = None
         size = min(_BATCH_DIRECTIONS, _BATCH_ENTRIES // point.centres[0][1].size) if batch else 1
         for first in range(0, len(slots), max(1, size)):
             chosen = slots[first : first + max(1, size)]

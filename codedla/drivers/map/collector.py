@@ -14,7 +14,8 @@ from codedla.drivers.operands import batches
 from codedla.pools.work import Collector
 
 # Before it approximates, a call waits so many times as long as it has taken, and this much more.
-_PATIENCE, _LEAST_SECONDS = 2.0, 0.05
+_PATIENCE = 2.0
+_LEAST_SECONDS = 0.05
 
 
 class _MapCollector(Collector):
@@ -35,12 +36,15 @@ class CopiesCollector(_MapCollector):
     """Plain inputs, each on ``copies`` workers. With workers to spare, all copies start at once."""
 
     def __init__(self, xs: Array, workers: int, copies: int) -> None:
-        self._at_once, self._workers, self._copies = len(xs) * copies <= workers, workers, copies
+        self._at_once = len(xs) * copies <= workers
+        self._workers = workers
+        self._copies = copies
         self._blocks = np.array_split(xs, min(len(xs), workers))
         self._answers: dict[int, Array] = {}
 
     def queries(self, worker: int) -> Queries:
-        blocks, cost = self._blocks, self._workers / len(self._blocks)
+        blocks = self._blocks
+        cost = self._workers / len(self._blocks)
         starters = len(blocks) * self._copies if self._at_once else len(blocks)
         own = [worker % len(blocks)] if worker < starters else []
         extra = {piece: blocks[piece] for piece in self.wanted(worker)}
@@ -69,9 +73,13 @@ class CodewordsCollector(_MapCollector):
     """As many codewords as the workers have room for. The last input is repeated to fill them."""
 
     def __init__(self, xs: Array, workers: int, code: MapCode, deadline: float | None) -> None:
-        self._start, self._code, self._count = time.monotonic(), code, len(xs)
-        self._deadline, self._size = deadline, math.ceil(len(xs) / (workers // code.n * code.k))
-        self._cost, blocks = workers * self._size / len(xs), math.ceil(len(xs) / self._size)
+        self._start = time.monotonic()
+        self._code = code
+        self._count = len(xs)
+        self._deadline = deadline
+        self._size = math.ceil(len(xs) / (workers // code.n * code.k))
+        self._cost = workers * self._size / len(xs)
+        blocks = math.ceil(len(xs) / self._size)
         self._blocks = [range(min(code.k, left)) for left in range(blocks, 0, -code.k)]
         rows = np.minimum(np.arange(len(self._blocks) * code.k * self._size), len(xs) - 1)
         codewords = xs[rows.reshape(-1, code.k, self._size)]
@@ -87,7 +95,8 @@ class CodewordsCollector(_MapCollector):
         return True
 
     def _missing(self, codeword: int) -> list[int]:
-        plain, answers = self._code.plain, self._answers[codeword]
+        plain = self._code.plain
+        answers = self._answers[codeword]
         return [
             block for block in self._blocks[codeword] if not plain or plain[block] not in answers
         ]
@@ -102,7 +111,8 @@ class CodewordsCollector(_MapCollector):
         return self._code.exact or not short
 
     def result(self) -> tuple[Array, Array]:
-        outputs, decoded = [], []
+        outputs = []
+        decoded = []
         for codeword, answers in enumerate(self._answers):
             missing = self._missing(codeword)
             found = {}

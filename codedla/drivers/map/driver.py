@@ -100,13 +100,16 @@ class CodedMap(Resident):
             raise ValueError(f"privacy needs code='lagrange', not {self._name!r}")
         if k is not None and self._name not in CURVES:
             raise ValueError(f"k is for the codes {' and '.join(CURVES)}, not {self._name!r}")
-        self._tolerance, self._deadline = (stragglers, slow_nodes), deadline
+        self._tolerance = (stragglers, slow_nodes)
+        self._deadline = deadline
         self._func = Batched(payloads.snapshot(func))
         super().__init__(pool, None)
 
     def _plan(self, hosts: list[str]) -> Demand:
         demand = schemes.check(self._name, hosts, *self._tolerance, 0, [self._name])
-        workers, lost, code = demand.workers, demand.lost, self._learned
+        workers = demand.workers
+        lost = demand.lost
+        code = self._learned
         if self._name == "lagrange" or self._name in CURVES:
             readout.check_workers(f"code={self._name!r}", workers)
         if code is not None and lost > code.n - code.k:
@@ -123,7 +126,9 @@ class CodedMap(Resident):
 
     def _code(self, inputs: int) -> MapCode | None:
         """Return the code for a batch of so many, or None for plain copies."""
-        workers, lost, degree = self._demand.workers, self._demand.lost, self._degree
+        workers = self._demand.workers
+        lost = self._demand.lost
+        degree = self._degree
         if self._privacy:
             k = (workers - lost - 1) // degree + 1 - self._privacy
             return PrivateLagrange(workers, min(k, inputs), degree, self._privacy)
@@ -135,8 +140,10 @@ class CodedMap(Resident):
         return self._learned
 
     def _set_up(self, plan: Demand, data: None) -> list[Coding]:
-        self._demand, self._crew = plan, self._new_crew()
-        code, func = self._code(plan.workers), self._func
+        self._demand = plan
+        self._crew = self._new_crew()
+        code = self._code(plan.workers)
+        func = self._func
         blocks: dict[int, Any] = {
             w: MapBlock(func, func if code is None else code.function(w % code.n, func))
             for w in range(plan.workers)
@@ -162,7 +169,8 @@ class CodedMap(Resident):
             raise ValueError("xs must be a batch, of shape (count, ...), not a single value")
         if not len(batch):
             return Outputs(self._func(batch), np.zeros(0, bool))
-        workers, code = self._demand.workers, self._code(len(batch))
+        workers = self._demand.workers
+        code = self._code(len(batch))
         if self._privacy:
             field = FixedPoint(self._func, batch, self._degree, self._bits)
             assert code is not None

@@ -28,7 +28,8 @@ class Batched:
         return self._func
 
     def __call__(self, xs: Array) -> Array:
-        func, torch = self.load(), sys.modules.get("torch")
+        func = self.load()
+        torch = sys.modules.get("torch")
         if torch is not None and isinstance(func, torch.nn.Module):
             like = next(func.eval().parameters(), torch.empty(0))
             batch = torch.tensor(xs, device=like.device)
@@ -68,7 +69,8 @@ class MapBlock:
     """As an update, it is its own block."""
 
     def __init__(self, func: Batched, coded: Function) -> None:
-        self._func, self._coded = func, coded
+        self._func = func
+        self._coded = coded
 
     def __call__(self, before: None) -> "MapBlock":
         self._func.load()

@@ -28,7 +28,8 @@ def recall(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> 
 
 
 def _agrees(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> bool:
-    random, (rows, columns) = np.random.default_rng(0), source.shape
+    random = np.random.default_rng(0)
+    (rows, columns) = source.shape
     x = random.integers(1, 2**10, (columns, 2)) if exact else random.uniform(1, 2, (columns, 1))
     step = max(1, _ENTRIES // columns)
     with np.errstate(all="ignore"):

@@ -22,7 +22,9 @@ class Operand:
     def __init__(
         self, values: Any, mapping: mmap.mmap | None = None, file: RawFile | None = None
     ) -> None:
-        self.values, self._mapping, self.file = values, mapping, file
+        self.values = values
+        self._mapping = mapping
+        self.file = file
         self.shape: tuple[int, int] = (int(values.shape[0]), int(values.shape[1]))
         self.sparse = _checks.sparse(values)
         self.in_memory = mapping is None and not self.sparse
@@ -108,7 +110,7 @@ def _canonical(A: Any) -> Any:
     """Return a CSR copy, with repeated entries added up as in a product: not in a narrow type."""
     import scipy.sparse
 
-    if A.format != "coo":  # from which SciPy would add them as they are
+    if A.format != "coo":  # on the way from which SciPy would add them up
         A = scipy.sparse.csr_array(A, copy=A.format == "csr")
         if A.has_canonical_format:
             return A

@@ -58,12 +58,16 @@ class CodedShuffle(Resident):
         if _checks.amount("cache", cache) > 1:
             raise ValueError(f"cache is a fraction of the rows, so at most 1, not {cache}")
         self._seed = None if seed is None else _checks.integer("seed", seed, 0)
-        self._cache, self._coded, self._epochs = cache, code != "uncoded", 0
+        self._cache = cache
+        self._coded = code != "uncoded"
+        self._epochs = 0
         super().__init__(pool, None)
 
     def _plan(self, hosts: list[str]) -> int:
-        rows, workers = len(self._bytes), len(hosts)
-        capacity, batch = math.ceil(self._cache * rows * (1 - 1e-12)), -(-rows // workers)
+        rows = len(self._bytes)
+        workers = len(hosts)
+        capacity = math.ceil(self._cache * rows * (1 - 1e-12))
+        batch = -(-rows // workers)
         if capacity < batch:
             raise ValueError(
                 f"cache={self._cache} holds {capacity} rows, which is too small for a batch of "
@@ -73,7 +77,8 @@ class CodedShuffle(Resident):
 
     def _set_up(self, plan: int, data: None) -> list[Coding]:
         self._crew = self._new_crew()
-        addresses, rows = self._crew.addresses, len(self._bytes)
+        addresses = self._crew.addresses
+        rows = len(self._bytes)
         seed = None if self._seed is None else self._seed + self._epochs  # so none is repeated
         self._dealer = dealer = Dealer(rows, len(addresses), plan, seed)
 
@@ -84,7 +89,8 @@ class CodedShuffle(Resident):
                 yield {w: _unchanged}  # which waits for it, so one cache is on its way at a time
 
         self._crew.store(blocks())
-        code, rate = "xor" if self._coded else "uncoded", rows / (len(addresses) * plan)
+        code = "xor" if self._coded else "uncoded"
+        rate = rows / (len(addresses) * plan)
         return [Coding("CodedShuffle", code, rate)]
 
     def reshuffle(self) -> Traffic:
@@ -108,15 +114,18 @@ class CodedShuffle(Resident):
         return Traffic(len(epoch.recipes.sizes), len(epoch.recipes.rows))
 
     def _orders(self, epoch: Epoch) -> Iterator[dict[int, Update]]:
-        count, relays = len(self._crew.addresses), epoch.recipes.workers[epoch.recipes.starts]
+        count = len(self._crew.addresses)
+        relays = epoch.recipes.workers[epoch.recipes.starts]
         links = np.zeros((count, count), bool)
         links[epoch.recipes.workers, np.repeat(relays, epoch.recipes.sizes)] = True
         np.fill_diagonal(links, False)
         for worker in range(count):
             recipes = epoch.recipes.select(relays == worker)
-            data, others = self._bytes[recipes.rows[recipes.starts]], recipes.workers != worker
+            data = self._bytes[recipes.rows[recipes.starts]]
+            others = recipes.workers != worker
             xor_members(data, recipes, self._bytes, recipes.rows, others)
-            batch, kept = epoch.batches[worker], np.packbits(epoch.kept[worker])
+            batch = epoch.batches[worker]
+            kept = np.packbits(epoch.kept[worker])
             yield {worker: Orders(batch, kept, Packets(recipes, data), int(links[worker].sum()))}
 
     def map(self, func: Callable[[Any], Any]) -> list[Any]:

@@ -20,7 +20,8 @@ class Columns(NamedTuple):
     several: bool
 
     def arrays(self, rows: Array) -> Any:
-        found, start = [], 0
+        found = []
+        start = 0
         for dtype, shape in zip(self.dtypes, self.shapes, strict=True):
             width = dtype.itemsize * math.prod(shape)
             found.append(
@@ -59,8 +60,12 @@ class ShuffleBlock:
         rows: Array,
         batch: Array,
     ) -> None:
-        self._worker, self._addresses, self._columns = worker, addresses, columns
-        self.cache, self.rows, self._batch = cache, rows, batch
+        self._worker = worker
+        self._addresses = addresses
+        self._columns = columns
+        self.cache = cache
+        self.rows = rows
+        self._batch = batch
         self.orders: Orders | None = None
 
     def __call__(self, before: None) -> "ShuffleBlock":
@@ -79,7 +84,8 @@ class ShuffleBlock:
         return iter(())
 
     def _exchange(self) -> Work:
-        orders, self.orders = self.orders, None
+        orders = self.orders
+        self.orders = None
         assert orders is not None
         recipes, data = orders.packets
         for other in np.setdiff1d(recipes.workers, self._worker).tolist():
@@ -95,14 +101,17 @@ class ShuffleBlock:
         rows[np.searchsorted(cache, self.cache[stays])] = self.rows[stays]
         filled = np.count_nonzero(stays)
         for recipes, data in arrived:
-            mine, data = recipes.workers == self._worker, np.require(data, requirements="W")
+            mine = recipes.workers == self._worker
+            data = np.require(data, requirements="W")
             places = np.zeros(len(mine), np.int64)
             places[~mine] = self._places(recipes.rows[~mine])
             xor_members(data, recipes, self.rows, places, ~mine)
             rows[np.searchsorted(cache, recipes.rows[mine])] = data
             filled += len(data)
         assert filled == len(cache)
-        self.cache, self.rows, self._batch = cache, rows, orders.batch
+        self.cache = cache
+        self.rows = rows
+        self._batch = orders.batch
         yield Step(0, None, 0.0, True)
 
     def _places(self, numbers: Array) -> Array:

@@ -25,7 +25,9 @@ from codedla.io.matrices.raw import RawFile
 from codedla.pools.work import Collect, Post, Step, Work
 
 # Norms travel as int16, in sixteenths of a power of two.
-_UNITS, _ZERO, _NOT_FINITE = 16, -(2**15), 2**15 - 1
+_UNITS = 16
+_ZERO = -(2**15)
+_NOT_FINITE = 2**15 - 1
 
 
 class RowFunction(NamedTuple):
@@ -114,21 +116,28 @@ class SetUpBlock:
         room: NewBlock,
         slabs: list[Span],
     ) -> None:
-        self._worker, self._addresses, self._reader = worker, addresses, reader
-        self._pickled, self._room, self._slabs = layout, room, slabs
+        self._worker = worker
+        self._addresses = addresses
+        self._reader = reader
+        self._pickled = layout
+        self._room = room
+        self._slabs = slabs
         self._dtype = _checks.floating("A", reader.dtype)
         self._values: dict[int, Array] = {}
 
     def __call__(self, before: None) -> "SetUpBlock":
         self._layout: Layout = pickle.loads(self._pickled.data)
-        self._block, reader = self._room(None), self._reader
+        self._block = self._room(None)
+        reader = self._reader
         self._read = reader.read if isinstance(reader, RawFile) else reader.opened()
         self._rows = rows_of(self._slabs)
         self._logs = np.full((self._layout.data_pieces, len(self._rows)), -np.inf)
         return self
 
     def take_scales(self, exponents: Array, signs: Array, copies_too: bool) -> "SetUpBlock":
-        self._exponents, self._signs, self._copies_too = exponents, signs, copies_too
+        self._exponents = exponents
+        self._signs = signs
+        self._copies_too = copies_too
         return self
 
     def finish(self) -> DenseBlock:
@@ -161,7 +170,9 @@ class SetUpBlock:
         return slice(start, start + len(slab.rows))
 
     def _load(self, number: int) -> Iterator[None]:
-        slab, height, total = self._slabs[number], self._room.shape[0], self._reader.shape[0]
+        slab = self._slabs[number]
+        height = self._room.shape[0]
+        total = self._reader.shape[0]
         shape = self._layout.data_pieces, len(slab.rows), len(slab.columns)
         # A mapping of its own starts as zeros, and goes back to the system when it is freed.
         size = int(np.prod(shape)) * self._dtype.itemsize
@@ -178,8 +189,11 @@ class SetUpBlock:
         self._values[number] = values
 
     def _tiles(self, number: int) -> Iterator[tuple[int, Tile]]:
-        span, values, layout = self._slabs[number], self._values.pop(number), self._layout
-        rows, depth = self._within(span), len(span.rows)
+        span = self._slabs[number]
+        values = self._values.pop(number)
+        layout = self._layout
+        rows = self._within(span)
+        depth = len(span.rows)
         scales = RowScales.of(-self._exponents[:, rows].ravel(), self._signs[:, rows].ravel())
         layer = Layer.scaled(Codec(layout.code).encoder, scales, self._copies_too)
         slab = Slab(list(values), range(0, len(values) * depth, depth))
@@ -208,5 +222,6 @@ def _packed(logs: Array) -> Array:
 
 def unpacked(packed: Array) -> Array:
     logs = packed / np.float32(_UNITS)
-    logs[packed == _ZERO], logs[packed == _NOT_FINITE] = -np.inf, np.nan
+    logs[packed == _ZERO] = -np.inf
+    logs[packed == _NOT_FINITE] = np.nan
     return logs
