@@ -182,17 +182,20 @@ def common_labels(name: str, first: Labels, second: Labels) -> Labels:
     """Return the labels of two values that are matched by position. Either may have none."""
     if not (first and second):
         return first or second
-    for one, other in itertools.zip_longest(first, second):
+    pairs = list(itertools.zip_longest(first, second, fillvalue="nothing"))
+    for one, other in pairs:
         if not _same_label(one, other):
             raise ValueError(
                 f"{name} differ in their labels or units, which codedla does not align: "
                 f"{one!r} and {other!r}. Give them the same ones in the same order, as reindex "
                 "does, or plain arrays"
             )
-    return first
+    return tuple(other if one is None else one for one, other in pairs)
 
 
 def _same_label(one: Any, other: Any) -> bool:
+    if one is None or other is None:  # an xarray dimension without an index fits any
+        return True
     if hasattr(one, "equals") != hasattr(other, "equals"):
         return False
     return bool(one.equals(other) if hasattr(one, "equals") else one == other)

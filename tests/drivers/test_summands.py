@@ -96,6 +96,14 @@ def test_columns_dimensions_and_units_must_agree(pool):
         np.testing.assert_array_equal(total(pool, [(1, one)] * 2)[1], 2 * np.asarray(one))
         with pytest.raises(LOUD, match="labels or units"):
             total(pool, [(1, one), (1, other)])
+    indexed = Named(dims=("x", "y"), indexes={"x": frame.columns}, data=np.eye(2))
+    assert total(pool, [Named(dims=("x", "y"), **cube), indexed]).trace() == 4
+
+
+def test_workers_get_the_roots_globals(pool):
+    script = {"mine": 5}
+    f = CodedSum(pool, np.multiply, range(4), load=eval("lambda part: mine", script))
+    assert f(1) == 20
 
 
 @pytest.mark.parametrize("parts", [7, 30])
