@@ -4,8 +4,23 @@ import copy
 import warnings
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.models import labels
+
+
+class CheckedScore:
+    """Goes before the scikit-learn mixin whose score it checks."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R^2 for a regressor, and the accuracy for a classifier."""
+        labels.warn_if_reordered(X, 2, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)  # type: ignore[misc]
 
 
 class PoolEstimator(BaseEstimator):
@@ -20,7 +35,8 @@ class PoolEstimator(BaseEstimator):
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        twin = memo[id(self)] = object.__new__(type(self))
+        twin = object.__new__(type(self))
+        memo[id(self)] = twin
         twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
@@ -29,10 +45,30 @@ class PoolEstimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _warn_unconverged(self, iterations: int, max_iter: int, stacklevel: int) -> None:
-        advice = "raise max_iter" if iterations >= max_iter else "it stalled; raise tol or alpha"
+    def _training_data(self, X: Any, y: Any, stacklevel: int) -> tuple[Any, Array]:
+        labels.warn_if_reordered(X, stacklevel + 1, y=y)
+        X = _unmasked("X", X)
+        y = _unmasked("y", y)
+        return validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+
+    def _new_data(self, X: Any, fitted: str) -> Any:
+        check_is_fitted(self, fitted)
+        return validate_data(self, _unmasked("X", X), accept_sparse=["csr", "csc"], reset=False)
+
+    def _warn_unconverged(
+        self, iterations: int, max_iter: int, stacklevel: int, advice: str = ""
+    ) -> None:
+        if not advice:
+            advice = (
+                "raise max_iter" if iterations >= max_iter else "it stalled; raise tol or alpha"
+            )
         warnings.warn(
             f"{type(self).__name__} did not converge in {iterations} iterations: {advice}",
             ConvergenceWarning,
             stacklevel=stacklevel + 1,
         )
+
+
+def _unmasked(name: str, values: Any) -> Any:
+    """scikit-learn would drop a mask, and use the values under it."""
+    return _checks.array(name, values) if np.ma.isMaskedArray(values) else values

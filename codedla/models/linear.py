@@ -11,17 +11,21 @@ import scipy.special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.models import losses, solvers
-from codedla.models.estimator import PoolEstimator
+from codedla.models import labels, losses, rounding, second_opinion, solvers
+from codedla.models.backend import Backend
+from codedla.models.estimator import CheckedScore, PoolEstimator
 from codedla.models.objective import Objective, Penalty, Target
-from codedla.models.routes import Route
 from codedla.models.standard import standardise
 from codedla.pools.pool import Pool
 
+_LOOSE_TOL = 1e-6  # whoever asks for more expects a rough fit
+_MISLED = (
+    "the gradient is small, but a clearly better fit exists. A few huge values dwarf the rest, or "
+    "features are nearly collinear; clip or remove such values, drop a feature, or raise alpha"
+)
 _SHARED_DOC = """
 
     It minimises the mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2)``,
@@ -34,6 +38,7 @@ _SHARED_DOC = """
     alpha, l1_ratio : float
     bounds : (lower, upper) or scipy.optimize.Bounds, optional
         For the coefficients. Each side is a number, an array that broadcasts to ``coef_``, or None.
+        A pandas Series is matched to the features by name.
     fit_intercept : bool
     stragglers, slow_nodes : int
         How many workers, or else whole hosts, may never answer.
@@ -114,13 +119,14 @@ class _LinearModel(PoolEstimator, ABC):
         callback: Callable[[Any], object] | None,
         start: tuple[Array, Array] | None = None,
     ) -> Any:
-        route = Route(self.pool, self.route, self.code, self.stragglers, self.slow_nodes).checked()
+        backend = Backend(self.pool, self.route, self.code, self.stragglers, self.slow_nodes)
+        backend = backend.checked()
         max_iter = _checks.integer("max_iter", self.max_iter, 1)
         _checks.choice("fit_intercept", self.fit_intercept, [True, False])
         _checks.choice("solver", self.solver, ["auto", *solvers.SOLVERS])
         if callback is not None:
             _checks.function("callback", callback)
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        X, y = self._training_data(X, y, stacklevel=3)
         target = self._target(y)
         penalty = self._penalty(X.shape[1], target.loss.outputs)
         name = solvers.choose(
@@ -128,15 +134,25 @@ class _LinearModel(PoolEstimator, ABC):
             quadratic=isinstance(target.loss, losses.Squared),
             bounded=bool(np.isfinite([penalty.lower, penalty.upper]).any()),
             l1=penalty.l1 > 0,
-            exact=route.exact,
+            exact=backend.exact,
         )
         solver = solvers.SOLVERS[name]
         tol = solver.tol if self.tol is None else _checks.amount("tol", self.tol, zero=True)
-        standard = standardise(X, self.fit_intercept, penalty.l2 / target.loss.curvature)
-        with route.sums(target.loss, standard.X, target.y) as sums:
+        noise = rounding.noise_columns(X, self.fit_intercept)
+        standard = standardise(X, self.fit_intercept, penalty.l2 / target.loss.curvature, noise)
+        with backend.sums(target.loss, standard.X, target.y) as sums:
             objective = Objective(sums, standard, target, penalty, self.fit_intercept)
             del standard
-            self._solve(solver, objective, objective.start(start), tol, max_iter, callback)
+            x = objective.start(start)
+            converged = self._solve(solver, objective, x, tol, max_iter, callback)
+        coef = np.atleast_2d(self.coef_)
+        rounding.warn_if_amplified(X, coef)
+        in_earnest = converged and backend.exact and tol <= _LOOSE_TOL
+        free = np.append(~noise, bool(self.fit_intercept))
+        if in_earnest and second_opinion.finds_better(
+            X, target, penalty, coef, self.intercept_, free
+        ):
+            self._warn_unconverged(self.n_iter_, max_iter, stacklevel=3, advice=_MISLED)
         return self
 
     def _solve(
@@ -147,7 +163,9 @@ class _LinearModel(PoolEstimator, ABC):
         tol: float,
         max_iter: int,
         callback: Callable[[Any], object] | None,
-    ) -> None:
+    ) -> bool:
+        """Keep the model that the solver ends with, and say whether it met ``tol``."""
+
         def seen(x: Array) -> None:
             self.n_iter_ += 1
             if callback is not None:
@@ -158,14 +176,18 @@ class _LinearModel(PoolEstimator, ABC):
                     raise _Stopped(x.copy()) from None
 
         self.n_iter_ = 0
+        stopped = False
         try:
             x, converged = solver.run(objective, x, tol, max_iter, seen)
         except _Stopped as stop:
-            x, converged = stop.args[0], True
+            x = stop.args[0]
+            converged = False
+            stopped = True
         self._keep(*objective.model(x))
         self.objective_ = objective.value(x)
-        if not converged:
+        if not (converged or stopped):
             self._warn_unconverged(self.n_iter_, max_iter, stacklevel=4)
+        return converged
 
     def _penalty(self, features: int, outputs: int) -> Penalty:
         alpha = _checks.amount("alpha", self.alpha, zero=True)
@@ -174,21 +196,23 @@ class _LinearModel(PoolEstimator, ABC):
             raise ValueError(
                 f"alpha must be finite and l1_ratio at most 1, not {alpha} and {ratio}"
             )
-        lower, upper = _bounds(self.bounds, (outputs, features))
+        names = getattr(self, "feature_names_in_", None)
+        lower, upper = _bounds(self.bounds, (outputs, features), names)
         return Penalty(alpha * ratio, alpha * (1 - ratio), lower.T, upper.T)
 
     def _linear(self, X: Any) -> Array:
-        check_is_fitted(self, "coef_")
-        X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
-        return X @ self.coef_.T + self.intercept_
+        return self._new_data(X, "coef_") @ self.coef_.T + self.intercept_
 
 
-def _bounds(bounds: Any, shape: tuple[int, int]) -> tuple[Array, Array]:
+def _bounds(bounds: Any, shape: tuple[int, int], names: Array | None) -> tuple[Array, Array]:
     if isinstance(bounds, scipy.optimize.Bounds):
         bounds = bounds.lb, bounds.ub
+    if isinstance(bounds, tuple | list):
+        bounds = [labels.by_feature("bounds", side, names) for side in bounds]
     try:
         lower, upper = (None, None) if bounds is None else bounds
-        lower, upper = _side(lower, -np.inf, shape), _side(upper, np.inf, shape)
+        lower = _side(lower, -np.inf, shape)
+        upper = _side(upper, np.inf, shape)
     except (TypeError, ValueError):
         raise ValueError(
             "bounds must be a pair (lower, upper), each a number, None, or an array with an "
@@ -204,11 +228,13 @@ def _side(given: Any, missing: float, shape: tuple[int, int]) -> Array:
     return np.broadcast_to(np.where(unset, missing, given).astype(float), shape)
 
 
-class LinearRegression(RegressorMixin, _LinearModel):
+class LinearRegression(CheckedScore, RegressorMixin, _LinearModel):
     __doc__ = "Least squares, ridge and lasso. The loss is half the squared error." + _SHARED_DOC
 
     def _target(self, y: Array) -> Target:
-        column = standardise(_checks.numbers("y", y)[:, None], self.fit_intercept, 0.0)
+        y = _checks.numbers("y", y)
+        rounding.warn_if_dwarfed(y)
+        column = standardise(y[:, None], self.fit_intercept, 0.0)
         return Target(losses.Squared(), column.X[:, 0], column.centre[0], column.scale[0])
 
     def predict(self, X: Any) -> Array:
@@ -231,6 +257,7 @@ class PoissonRegression(RegressorMixin, _LinearModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the deviance that is explained."""
+        labels.warn_if_reordered(X, 2, y=y, sample_weight=sample_weight)
         return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
 
     def __sklearn_tags__(self) -> Any:
@@ -239,7 +266,7 @@ class PoissonRegression(RegressorMixin, _LinearModel):
         return tags
 
 
-class LogisticRegression(ClassifierMixin, _LinearModel):
+class LogisticRegression(CheckedScore, ClassifierMixin, _LinearModel):
     __doc__ = "Logistic regression, multinomial beyond two classes." + _SHARED_DOC
 
     def _target(self, y: Array) -> Target:
@@ -251,7 +278,8 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
         return Target(losses.Logistic() if count == 2 else losses.Softmax(count), numbers)
 
     def _keep(self, coef: Array, intercept: Array) -> None:
-        self.coef_, self.intercept_ = coef, intercept
+        self.coef_ = coef
+        self.intercept_ = intercept
 
     def decision_function(self, X: Any) -> Array:
         """Return the log odds, shape (rows,), or for more classes scores, (rows, classes)."""

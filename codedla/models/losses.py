@@ -61,10 +61,13 @@ class Softmax(Loss):
     """y numbers the classes from 0."""
 
     def __init__(self, classes: int) -> None:
-        self.outputs, self.curvature, self.steepening = classes, 1 / classes, classes / 2
+        self.outputs = classes
+        self.curvature = 1 / classes
+        self.steepening = classes / 2
 
     def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
-        logs, rows = scipy.special.log_softmax(eta, axis=1), np.arange(len(y))
+        logs = scipy.special.log_softmax(eta, axis=1)
+        rows = np.arange(len(y))
         slope = np.exp(logs)
         slope[rows, y] -= 1
         return -float(logs[rows, y].sum()), slope
@@ -82,11 +85,14 @@ class Poisson(Loss):
     """Half the deviance. Far above any count, exp goes on as a parabola, and so stays finite."""
 
     def __init__(self, y: Array) -> None:
-        self.curvature, self.steepening = float(y.mean()), float(y.max())
+        self.curvature = float(y.mean())
+        self.steepening = float(y.max())
         self._cap = max(0.0, math.log(y.max())) + 50
 
     def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
-        y, beyond, mean = y[:, None], np.maximum(eta - self._cap, 0), self._exp(eta)
+        y = y[:, None]
+        beyond = np.maximum(eta - self._cap, 0)
+        mean = self._exp(eta)
         losses = mean * (1 + beyond + beyond**2 / 2) - y * (1 + eta) + scipy.special.xlogy(y, y)
         return float(losses.sum()), mean * (1 + beyond) - y
 
@@ -118,5 +124,6 @@ def sums(loss: Loss, points: Array, part: Part) -> Array:
     if len(points) == 1:
         value, slope = loss.value_and_slope(eta, part.y)
     else:
-        value, slope = 0.0, loss.bend(*np.split(eta, 2, axis=1))
+        value = 0.0
+        slope = loss.bend(*np.split(eta, 2, axis=1))
     return np.concatenate([[value], (part.X.T @ slope).ravel(), slope.sum(axis=0)])

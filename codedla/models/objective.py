@@ -39,11 +39,17 @@ class Objective:
         penalty: Penalty,
         intercept: bool,
     ) -> None:
-        self.loss = loss = target.loss
-        self._sums, self._target, self._penalty, self._intercept = sums, target, penalty, intercept
-        self._shift, self._centre = standard.shift, standard.centre
+        loss = target.loss
+        scale = standard.scale[:, None] / target.unit
+        self.loss = loss
+        self._sums = sums
+        self._target = target
+        self._penalty = penalty
+        self._intercept = intercept
+        self._shift = standard.shift
+        self._centre = standard.centre
         self._weight = 1 / (len(target.y) * loss.curvature)
-        self._scale = scale = standard.scale[:, None] / target.unit
+        self._scale = scale
         self._l2 = self._flat(np.square(np.sqrt(penalty.l2 / loss.curvature) / target.unit / scale))
         self.l1 = self._flat(penalty.l1 / loss.curvature / target.unit / (target.unit * scale))
         self.lower = self._flat(penalty.lower * scale, -np.inf)
@@ -52,7 +58,8 @@ class Objective:
 
     def _flat(self, by_feature: Array, intercept: Array | float = 0.0) -> Array:
         full = np.empty((len(self._shift) + 1, self.loss.outputs))
-        full[:-1], full[-1] = by_feature, intercept
+        full[:-1] = by_feature
+        full[-1] = intercept
         return (full if self._intercept else full[:-1]).ravel()
 
     def _split(self, x: Array) -> tuple[Array, Array]:

@@ -7,13 +7,13 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla.models import rounding
+from codedla.models.backend import Backend
 from codedla.models.convex.program import Iterate, Program, pair_products
-from codedla.models.estimator import PoolEstimator
-from codedla.models.routes import Route
+from codedla.models.estimator import CheckedScore, PoolEstimator
 from codedla.models.standard import standardise
 from codedla.pools import hosts
 from codedla.pools.pool import Pool
@@ -22,7 +22,7 @@ _MOST_UNKNOWNS = 8192  # the root factors a matrix of this size in every iterati
 _WORKING_ARRAYS = 40  # of shape (rows, patterns)
 
 
-class ConvexReLURegressor(RegressorMixin, PoolEstimator):
+class ConvexReLURegressor(CheckedScore, RegressorMixin, PoolEstimator):
     """The network ``relu(X @ hidden_coef_ + hidden_intercept_) @ output_coef_``.
 
     It minimises half the mean squared error plus ``alpha / 2`` times the sum of all squared
@@ -81,20 +81,23 @@ class ConvexReLURegressor(RegressorMixin, PoolEstimator):
 
     def fit(self, X: Any, y: Any) -> "ConvexReLURegressor":
         """Fit X, shape (rows, features), to y, shape (rows,), and return the model."""
-        route = Route(self.pool, "products", self.code, self.stragglers, self.slow_nodes).checked()
-        alpha, tol = _checks.amount("alpha", self.alpha), _checks.amount("tol", self.tol)
+        backend = Backend(self.pool, "products", self.code, self.stragglers, self.slow_nodes)
+        backend = backend.checked()
+        alpha = _checks.amount("alpha", self.alpha)
+        tol = _checks.amount("tol", self.tol)
         if alpha == math.inf:
             raise ValueError("alpha must be finite")
         count = _checks.integer("patterns", self.patterns, 1)
         max_iter = _checks.integer("max_iter", self.max_iter, 1)
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        X, y = self._training_data(X, y, stacklevel=2)
         _check_size(X.shape[0], X.shape[1], count)
         target = standardise(_checks.numbers("y", y)[:, None], False, 0.0)
-        y, unit = target.X[:, 0], float(target.scale[0])
+        y = target.X[:, 0]
+        unit = float(target.scale[0])
         Z, M = _standard_features(X)
         gates = check_random_state(self.random_state).standard_normal((len(M), count))
         gates[:, 0] = np.arange(len(M)) == len(M) - 1
-        with route.matrix(Z) as coded, route.matrix(pair_products(Z), adjoint=False) as pairs:
+        with backend.matrix(Z) as coded, backend.matrix(pair_products(Z), adjoint=False) as pairs:
             patterns = coded @ gates >= 0
             distinct = np.sort(np.unique(np.packbits(patterns, 0), axis=1, return_index=True)[1])
             distinct = distinct[patterns[:, distinct].any(axis=0)]
@@ -110,7 +113,8 @@ class ConvexReLURegressor(RegressorMixin, PoolEstimator):
 
     def _solve(self, program: Program, tol: float, max_iter: int) -> Iterate:
         iterates = program.iterates()
-        best, self.n_iter_ = next(iterates), 1
+        best = next(iterates)
+        self.n_iter_ = 1
         while best.gap > tol * best.objective and self.n_iter_ < max_iter:
             if (iterate := next(iterates, None)) is None:
                 break
@@ -122,13 +126,13 @@ class ConvexReLURegressor(RegressorMixin, PoolEstimator):
         """Share each neuron's norm equally between the layers, which minimises the penalty."""
         roots = np.sqrt(np.linalg.norm(weights, axis=1))
         hidden = weights[roots > 0].T / roots[roots > 0]
-        self.hidden_coef_, self.hidden_intercept_ = hidden[:-1], hidden[-1]
+        self.hidden_coef_ = hidden[:-1]
+        self.hidden_intercept_ = hidden[-1]
         self.output_coef_ = (signs * roots)[roots > 0]
 
     def predict(self, X: Any) -> Array:
         """Return the network's outputs, shape (rows,)."""
-        check_is_fitted(self, "output_coef_")
-        X = validate_data(self, X, accept_sparse=["csr", "csc"], reset=False)
+        X = self._new_data(X, "output_coef_")
         return np.maximum(X @ self.hidden_coef_ + self.hidden_intercept_, 0) @ self.output_coef_
 
 
@@ -149,7 +153,8 @@ def _check_size(rows: int, features: int, patterns: int) -> None:
 
 def _standard_features(X: Any) -> tuple[Array, Array]:
     """Return Z and M, where Z is X with a column of ones, times M."""
-    standard = standardise(X.toarray() if scipy.sparse.issparse(X) else X, True, 0.0)
+    X = X.toarray() if scipy.sparse.issparse(X) else X
+    standard = standardise(X, True, 0.0, rounding.noise_columns(X, True))
     M = np.diag(np.append(1 / standard.scale, 1.0))
     M[-1, :-1] = -standard.centre / standard.scale
     return np.hstack([standard.X, np.ones((X.shape[0], 1))]), M

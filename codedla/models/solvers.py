@@ -23,7 +23,8 @@ _POWER_STEPS = 20
 
 def cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
     """Conjugate gradients, for a quadratic. Restarts from the true gradient refine the answer."""
-    shape, count = (len(x), len(x)), 0
+    shape = (len(x), len(x))
+    count = 0
     hessian = scipy.sparse.linalg.LinearOperator(shape, partial(f.hessian_product, x), dtype=float)
 
     def advance(step: Array) -> None:
@@ -31,23 +32,16 @@ def cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
         count += 1
         seen(x + step)
 
-    before, tol = math.inf, max(tol, _ROUNDING_FLOOR)
+    before = math.inf
+    tol = max(tol, _ROUNDING_FLOOR)
     while tol < (size := f.stationarity(x)) < before / 2 and count < max_iter:
-        gradient, before = f.smooth(x)[1], size
+        before = size
+        gradient = f.smooth(x)[1]
         # Asking for less than the noise would blow up where the Hessian is singular.
-        x = (
-            x
-            + (
-                scipy.sparse.linalg.cg(
-                    hessian,
-                    -gradient,
-                    rtol=1e-10,
-                    atol=tol,
-                    maxiter=max_iter - count,
-                    callback=advance,
-                )[0]
-            )
+        step, _ = scipy.sparse.linalg.cg(
+            hessian, -gradient, rtol=1e-10, atol=tol, maxiter=max_iter - count, callback=advance
         )
+        x = x + step
     return x, _converged(f, x, tol, count < max_iter)
 
 
@@ -88,7 +82,9 @@ def _converged(f: Objective, x: Array, tol: float, stalled: bool) -> bool:
 
 def proximal(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
     """Beck and Teboulle's FISTA with backtracking, and O'Donoghue and Candès's restarts."""
-    ahead, momentum, step = x, 1.0, 1.0
+    ahead = x
+    momentum = 1.0
+    step = 1.0
     for _ in range(max_iter):
         value, gradient = f.smooth(ahead)
         while True:
@@ -104,7 +100,8 @@ def proximal(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> R
         seen(new)
         if f.stationarity(new) <= tol:
             return new, True
-        x, (ahead, momentum) = new, _extrapolate(x, ahead, new, momentum)
+        ahead, momentum = _extrapolate(x, ahead, new, momentum)
+        x = new
         step *= 1.05
     return x, False
 
@@ -113,12 +110,16 @@ def descent(
     f: Objective, x: Array, tol: float, max_iter: int, seen: Seen, *, accelerated: bool
 ) -> Result:
     """A fixed step and one gradient an iteration, so the gradients may be estimates."""
-    start, ahead, momentum, step = x, x, 1.0, 1 / _steepest(f, len(x))
+    start = ahead = x
+    momentum = 1.0
+    step = 1 / _steepest(f, len(x))
     ceiling = 2 * f.smooth(x)[0] + 1
     for _ in range(max_iter):
         value, gradient = f.smooth(ahead)
         if not value <= ceiling:  # Poisson's curvature has no bound
-            x, ahead, momentum, step = start, start, 1.0, step / 4
+            x = ahead = start
+            momentum = 1.0
+            step /= 4
             continue
         new = f.prox(ahead - step * gradient, step)
         seen(new)
@@ -138,10 +139,12 @@ def _extrapolate(old: Array, ahead: Array, new: Array, momentum: float) -> tuple
 
 def _steepest(f: Objective, size: int) -> float:
     """Estimate the Hessian's largest eigenvalue anywhere, by the power method at zero."""
-    direction, norm = np.random.default_rng(0).standard_normal(size), 0.0
+    direction = np.random.default_rng(0).standard_normal(size)
+    norm = 0.0
     for _ in range(_POWER_STEPS):
         direction = f.hessian_product(np.zeros(size), direction / np.linalg.norm(direction))
-        before, norm = norm, float(np.linalg.norm(direction))
+        before = norm
+        norm = float(np.linalg.norm(direction))
         if norm <= 1.001 * before or not norm:
             break
     return max(1.1 * norm * f.loss.steepening, 1.0)
@@ -153,14 +156,17 @@ class Solver(NamedTuple):
     takes: tuple[str, ...]  # beyond a plain quadratic
 
 
-_SMOOTH, _BOUNDS, _L1, _ESTIMATES = "this loss", "bounds", "an L1 penalty", "an approximate code"
+_SMOOTH = "this loss"
+_BOUNDS = "bounds"
+_L1 = "an L1 penalty"
+_ESTIMATES = "an approximate code"
 _ALL = (_SMOOTH, _BOUNDS, _L1, _ESTIMATES)
 # By preference: the first that takes a problem is the default.
 SOLVERS = {
     "cg": Solver(cg, 1e-12, ()),
-    "lbfgs": Solver(lbfgs, 1e-7, _ALL[:2]),
-    "newton-cg": Solver(newton_cg, 1e-7, _ALL[:1]),
-    "proximal": Solver(proximal, 1e-7, _ALL[:3]),
+    "lbfgs": Solver(lbfgs, 1e-7, (_SMOOTH, _BOUNDS)),
+    "newton-cg": Solver(newton_cg, 1e-7, (_SMOOTH,)),
+    "proximal": Solver(proximal, 1e-7, (_SMOOTH, _BOUNDS, _L1)),
     "nesterov": Solver(partial(descent, accelerated=True), 1e-7, _ALL),
     "gd": Solver(partial(descent, accelerated=False), 1e-7, _ALL),
 }

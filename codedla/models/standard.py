@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
+from codedla.models.rounding import extremes
 
 
 class Standard(NamedTuple):
@@ -22,17 +23,23 @@ class Standard(NamedTuple):
     scale: Array
 
 
-def standardise(given: Any, centred: bool, ridge: float) -> Standard:
-    """Scale so that each column's variance and its share of ``ridge`` add up to 1."""
+def standardise(given: Any, centred: bool, ridge: float, noise: Array | bool = False) -> Standard:
+    """Scale so that each column's variance and its share of ``ridge`` add up to 1.
+
+    The columns marked as ``noise`` become zero, as constant ones do.
+    """
     X, values, spread, total = _entries(given)
     rows = X.shape[0]
-    low, high = (_dense(extreme(axis=0)) for extreme in (X.min, X.max))
+    low, high = extremes(X)
     # A power of two rounds nothing, and keeps the squares in range.
     peak = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1] - 1)
     values /= spread(peak)
     zeros = np.zeros(X.shape[1]) if values is X else rows - total(np.ones_like(values))
-    mean = np.where(low == high, low / peak, total(values) / rows) * centred
+    mean = np.zeros_like(peak)
+    if centred:
+        mean = np.where(low == high, low / peak, total(values) / rows)
     deviation = np.sqrt((total((values - spread(mean)) ** 2) + zeros * mean**2) / rows)
+    deviation = np.where(noise, 0.0, deviation)
     scale = np.hypot(deviation * peak, np.sqrt(ridge))
     scale[scale == 0] = 1.0
     shift = np.where(zeros > 0, mean, 0.0)
@@ -55,7 +62,3 @@ def _entries(given: Any) -> tuple[Any, Array, Any, Any]:
         lambda by_column: by_column[S.indices],
         lambda values: np.bincount(S.indices, values, S.shape[1]),
     )
-
-
-def _dense(row: Any) -> Array:
-    return np.ravel(row.toarray() if scipy.sparse.issparse(row) else row)

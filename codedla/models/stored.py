@@ -27,7 +27,7 @@ class StoredModel:
         about = {
             "model": self.kind,
             "settings": self.settings,
-            "classes": self.classes and dataclasses.asdict(self.classes),
+            "classes": dataclasses.asdict(self.classes) if self.classes else None,
             "encoding": dataclasses.asdict(self.encoding),
         }
         arrays = {"coef": self.coef, "intercept": self.intercept}
@@ -39,7 +39,7 @@ class StoredModel:
         try:
             hot = {int(c): Categories(**each) for c, each in about["encoding"]["one_hot"].items()}
             encoding = Encoding(**about["encoding"] | {"one_hot": hot})
-            classes = about["classes"] and Categories(**about["classes"])
+            classes = Categories(**about["classes"]) if about["classes"] else None
             coef, intercept = arrays["coef"], arrays["intercept"]
             outputs = len(classes.values) if classes and len(classes.values) > 2 else 1
             if coef.shape != (outputs, encoding.features) or intercept.shape != (outputs,):

@@ -66,8 +66,13 @@ class Program:
     """y should have a mean square of about 1. ``patterns`` is boolean, shape (rows, patterns)."""
 
     def __init__(self, Z: Any, K: Any, M: Array, y: Array, patterns: Array, alpha: float) -> None:
-        self._Z, self._K, self._M, self._y, self._alpha = Z, K, M, y, alpha
-        self._count, self._width = patterns.shape[1], len(M)
+        self._Z = Z
+        self._K = K
+        self._M = M
+        self._y = y
+        self._alpha = alpha
+        self._count = patterns.shape[1]
+        self._width = len(M)
         self.signs = np.repeat([1.0, -1.0], self._count)
         self._gates = np.tile(patterns, 2) * self.signs
         self._sides = 2.0 * np.tile(patterns, 2) - 1
@@ -150,12 +155,14 @@ class Program:
 
     def _newton(self, point: _Point, violation: Array, pull: Array) -> _Newton:
         """Factor the Newton system. Return the step as a function of the duals aimed at."""
-        M, scaling = self._M, cones.Scaling(point.norms, point.norm_duals)
+        M = self._M
+        scaling = cones.Scaling(point.norms, point.norm_duals)
         stiffness = point.slack_duals / point.slacks
         # Eliminate each t, which leaves one block for each neuron.
         first, rest = scaling.axis[:, :1], scaling.axis[:, 1:]
         corner = 2 * first**2 - 1
-        lean, turned = 2 * first * rest / corner, rest @ M
+        lean = 2 * first * rest / corner
+        turned = rest @ M
         blocks = M.T @ M - 2 * turned[:, :, None] * turned[:, None, :] / corner[:, :, None]
         blocks = blocks / scaling.factor[:, :, None] ** 2 + self._grams(stiffness)
         solve = self._factor(blocks)

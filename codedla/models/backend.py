@@ -9,10 +9,10 @@ import scipy.sparse
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.codes import schemes
 from codedla.codes.gradient import copies
-from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import cut
+from codedla.codes.gradient.schemes import INEXACT, NAMES
+from codedla.codes.schemes import SCHEMES
 from codedla.drivers.matrix.driver import CodedMatrix
 from codedla.drivers.sum.driver import CodedSum
 from codedla.models import losses
@@ -21,34 +21,34 @@ from codedla.pools import runtime
 from codedla.pools.pool import Pool
 
 _CODES = {
-    "sums": gradient_schemes.NAMES,
-    "products": tuple(name for name in schemes.SCHEMES if name != "exact"),
+    "sums": NAMES,
+    "products": tuple(name for name in SCHEMES if name != "exact"),
 }
 _PART_ENTRIES = 2**16  # fewer than this cost more in Python than in arithmetic
 
 
-class Route(NamedTuple):
+class Backend(NamedTuple):
     pool: Pool | None
-    name: str
+    route: str  # the estimators' argument
     code: str
     stragglers: int
     slow_nodes: int
 
-    def checked(self) -> "Route":
-        """Return the route with ``auto`` resolved."""
+    def checked(self) -> "Backend":
+        """Return the backend with ``auto`` resolved."""
         if not (self.pool is None or isinstance(self.pool, Pool)):
             raise TypeError(f"pool must be a pool or None, not {type(self.pool).__name__}")
         _checks.integer("stragglers", self.stragglers, 0)
         _checks.integer("slow_nodes", self.slow_nodes, 0)
-        _checks.choice("route", self.name, ["auto", *_CODES])
-        names = list(_CODES) if self.name == "auto" else [self.name]
+        _checks.choice("route", self.route, ["auto", *_CODES])
+        names = list(_CODES) if self.route == "auto" else [self.route]
         codes = dict.fromkeys(code for name in names for code in _CODES[name])
         _checks.choice("code", self.code, ["auto", *codes])
-        return self._replace(name=next(n for n in names if self.code in ("auto", *_CODES[n])))
+        return self._replace(route=next(n for n in names if self.code in ("auto", *_CODES[n])))
 
     @property
     def exact(self) -> bool:
-        return self.pool is None or self.code not in gradient_schemes.INEXACT
+        return self.pool is None or self.code not in INEXACT
 
     @contextlib.contextmanager
     def matrix(self, X: Any, adjoint: bool = True) -> Iterator[Any]:
@@ -62,7 +62,7 @@ class Route(NamedTuple):
     @contextlib.contextmanager
     def sums(self, loss: Loss, X: Any, y: Array) -> Iterator[Callable[[Array], Array]]:
         """Yield `losses.sums` over all rows, as a function of the points."""
-        if self.pool is None or self.name == "products":
+        if self.pool is None or self.route == "products":
             with self.matrix(X) as matrix:
                 yield lambda points: losses.sums(loss, points, Part(matrix, y))
             return
