@@ -98,7 +98,8 @@ def fit(
         settings = {name: given[name] for name in ("alpha", "l1_ratio", "fit_intercept")}
         state = keeper.begin(job, command="fit", model=kind, **settings, features=X, target=y)
         iterations, converged = _train(job, keeper, model, X, y, state)
-        coef, intercept = np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
+        coef = np.atleast_2d(model.coef_)
+        intercept = np.atleast_1d(model.intercept_)
         stored = StoredModel(kind, encoding, classes, coef, intercept, settings)
         stored.save(output)
         facts = f"in {iterations} iterations: objective {model.objective_:.10g}. Wrote {output}."
@@ -129,7 +130,8 @@ def _train(
 
         def seen(model: Any) -> None:
             advance(f"iteration {before + model.n_iter_}")
-            coef, intercept = np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
+            coef = np.atleast_2d(model.coef_)
+            intercept = np.atleast_1d(model.intercept_)
             keeper.offer(
                 {"iterations": before + model.n_iter_, "coef": coef, "intercept": intercept}
             )

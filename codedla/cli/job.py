@@ -59,7 +59,9 @@ class Job:
 
     def run(self, work: "Callable[[Pool], Status | None]") -> None:
         """Run ``work(pool)`` on the root, and turn what users can mend into one plain message."""
-        paces, refusal, pools = None, None, []
+        paces = None
+        refusal = None
+        pools = []
         try:
             if launcher.is_root():
                 paces = self._prepare()
@@ -146,10 +148,12 @@ def summary(pool: "Pool") -> str:
     """Say what a pool's rounds took."""
     done = pool.report().to_dict()
     skipped = sum(worker["late_rounds"] for worker in done["workers"])
+    emulated = " (emulated)" if done["emulated"] else ""
+    rounds = "round" if done["rounds"] == 1 else "rounds"
     return (
         f"Code {done['codes'][0]['code']} on {pool.workers} workers: {done['job_seconds']:.3g} s"
-        f"{' (emulated)' * done['emulated']}, with {done['setup_seconds']:.3g} s of set-up; "
-        f"{skipped} stragglers skipped in {done['rounds']} round{'s' * (done['rounds'] != 1)}."
+        f"{emulated}, with {done['setup_seconds']:.3g} s of set-up; "
+        f"{skipped} stragglers skipped in {done['rounds']} {rounds}."
     )
 
 

@@ -60,7 +60,8 @@ def _cuts_both(A: Any, X: Any, given: dict[str, Any]) -> bool:
     from codedla.codes import schemes
     from codedla.codes.products import two_sided
 
-    code, one_sided = given["code"], given["errors"] or given["pieces"] is not None
+    code = given["code"]
+    one_sided = given["errors"] or given["pieces"] is not None
     if code in two_sided.SCHEMES and code not in schemes.SCHEMES:
         if one_sided:
             raise ValueError(f"--code {code} takes neither --errors nor --pieces")

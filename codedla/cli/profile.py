@@ -55,7 +55,7 @@ def profile(output: Path, rounds: int, seconds: float, **given: Any) -> None:
         trace = traces.load(output)
         ranks = [f"{worker} = rank {int(worker) + 1}" for worker in trace.workers]
         job.say(summary.describe(trace._replace(workers=ranks)))
-        emulated = ", with emulated times" * (job.emulate is not None)
+        emulated = "" if job.emulate is None else ", with emulated times"
         job.say(f"Wrote {output}{emulated}. Next: codedla plan {output}")
 
     job.run(work)

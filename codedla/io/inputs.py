@@ -11,7 +11,7 @@ from codedla._checks import Array
 from codedla.io.matrices import containers, harwell_boeing, matrix_market
 from codedla.io.matrices.containers import Members
 from codedla.io.sources import Source, TextOptions
-from codedla.io.tables import libsvm, parquet, text
+from codedla.io.tables import libsvm
 from codedla.io.tables.table import ColumnTable, MatrixTable, Table
 
 _DEFAULTS = TextOptions()
@@ -37,7 +37,7 @@ def read_matrix(
     for each in found.notes:
         note(each)
     if source.member is not None and source.kind() in ("text", "parquet", "libsvm"):
-        return found.numbers(found.find(source.member))
+        return np.array(found.numbers(found.find(source.member)))
     if found.labelled:
         note(f"{source.path}: left out the labels, which are {source.path}:label")
     if found.unnamed():
@@ -74,10 +74,14 @@ def read_table(path: str | os.PathLike[str], options: TextOptions = _DEFAULTS) -
 def _read(source: Source, options: TextOptions, choose: Callable[[Source, Members], Any]) -> Any:
     kind = source.kind()
     if kind == "text":
-        return text.read(source, options)
+        from codedla.io.tables.text import TextTable  # Arrow is slow to import
+
+        return TextTable(source, options)
     if kind == "libsvm":
         return libsvm.read(source)
     if kind == "parquet":
+        from codedla.io.tables import parquet
+
         return parquet.read(source.path)
     if kind in ("npz", "mat", "hdf5"):
         with containers.members(source.path, kind) as members:

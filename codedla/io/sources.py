@@ -3,14 +3,18 @@
 import bz2
 import contextlib
 import gzip
+import io
 import lzma
+import mmap
 import os
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeAlias
+
+Content: TypeAlias = bytes | mmap.mmap
 
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _BINARY = {
@@ -75,6 +79,13 @@ class Source:
             magic = file.read(6)
         opener = next((each for start, each in _PACKED.items() if magic.startswith(start)), open)
         return opener(self.path, "rb")
+
+    def content(self) -> Content:
+        """Return all its bytes, mapped unless they are compressed."""
+        with self.open() as file:
+            if isinstance(file, io.BufferedReader):
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return file.read()
 
     def kind(self) -> str:
         with self.open() as file:

@@ -25,7 +25,7 @@ class Candidate(NamedTuple):
 
 
 def _matrix(scheme: str, arguments: dict[str, Any], layout: Layout) -> Candidate:
-    parity = (layout.code.n - layout.code.k) * (arguments.get("code") == "mds")
+    parity = layout.code.n - layout.code.k if arguments.get("code") == "mds" else 0
     return Candidate(scheme, arguments, 1 / layout.rate, parity, Workload.of_matrix(layout))
 
 
@@ -52,7 +52,8 @@ def _all(n: int, memory: float, max_pieces: int) -> Iterator[Candidate]:
     classic = {round(s) for s in (*np.geomspace(1, max(1, most), 8), *np.linspace(1, most, 10))}
     yield from _matrices("classic MDS", "mds", n, {(s, 1) for s in classic if 0 < s <= most})
     counts = {min(max_pieces, count) for count in (2, 4, 8, 16, max_pieces)} - {1}
-    spares, streamed = random_mds.spares(Demand((0, 0), 1)), set()
+    spares = random_mds.spares(Demand((0, 0), 1))
+    streamed = set()
     for pieces in counts:
         for own in {
             round(each) for each in np.linspace(math.ceil(pieces / memory), pieces - 1, 12)

@@ -15,17 +15,19 @@ def quantile(values: Array, share: float) -> float:
 
 
 def describe(trace: Trace) -> str:
-    times, (rounds, workers) = trace.times, trace.times.shape
+    times = trace.times
+    rounds, workers = times.shape
     with np.errstate(invalid="ignore", divide="ignore"):
         relative = np.nan_to_num(
             times / np.median(times, axis=1, keepdims=True), nan=1, posinf=np.inf
         )
     lines = [
-        f"{rounds} round{'s' * (rounds > 1)} of {workers} workers: median "
+        f"{rounds} {'round' if rounds == 1 else 'rounds'} of {workers} workers: median "
         f"{quantile(times, 0.5):.3g} s, 99th percentile {quantile(times, 0.99):.3g} s",
-        f"a round's slowest over its median: {quantile(relative.max(axis=1), 0.5):.2f}"
-        + f" usually, and {relative.max():.2f} at worst" * (rounds > 1),
+        f"a round's slowest over its median: {quantile(relative.max(axis=1), 0.5):.2f}",
     ]
+    if rounds > 1:
+        lines[-1] += f" usually, and {relative.max():.2f} at worst"
     if rounds > 2:
         usual = np.median(relative, axis=0)
         lines.append(_slow("workers", dict(zip(trace.workers, usual, strict=True))))
@@ -40,5 +42,5 @@ def describe(trace: Trace) -> str:
 def _slow(what: str, usual: dict[str, float]) -> str:
     slow = sorted((name for name in usual if usual[name] >= _SLOW), key=lambda n: (-usual[n], n))
     listed = ", ".join(f"{name} ({usual[name]:.2f} times)" for name in slow[:_LISTED])
-    more = f" and {len(slow) - _LISTED} more" * (len(slow) > _LISTED)
+    more = f" and {len(slow) - _LISTED} more" if len(slow) > _LISTED else ""
     return f"persistently slow {what}: {listed or 'none'}{more}"

@@ -25,7 +25,7 @@ _HOSTS = ("host", "hostname", "node")
 _DEFAULTS = TextOptions()
 
 
-class Columns(NamedTuple):
+class ColumnNames(NamedTuple):
     round: str | None = None
     worker: str | None = None
     seconds: str | None = None
@@ -63,18 +63,18 @@ def read_trace(
     scale : float
         Multiplies all times.
     """
-    trace = _load(Source.of(path), Columns(round, worker, seconds), stage, scale, _DEFAULTS)
+    trace = _load(Source.of(path), ColumnNames(round, worker, seconds), stage, scale, _DEFAULTS)
     for note in trace.notes:
         logging.getLogger("codedla").warning("%s", note)
     return trace.times
 
 
 def load(path: str | os.PathLike[str], scale: float = 1.0, text: TextOptions = _DEFAULTS) -> Trace:
-    return _load(Source.of(path), Columns(), None, scale, text)
+    return _load(Source.of(path), ColumnNames(), None, scale, text)
 
 
 def _load(
-    source: Source, columns: Columns, stage: int | None, scale: float, text: TextOptions
+    source: Source, columns: ColumnNames, stage: int | None, scale: float, text: TextOptions
 ) -> Trace:
     """A member names a Spark stage, the three columns with commas between, or an array."""
     if _checks.amount("scale", scale) == math.inf:
@@ -95,7 +95,8 @@ def _load(
         if source.member is not None and kind in ("text", "parquet"):
             if len(names := source.member.split(",")) != 3:
                 raise ValueError(f"name the columns as {source.path}:ROUND,WORKER,SECONDS")
-            columns, source = Columns(*(name or None for name in names)), Source(source.path)
+            columns = ColumnNames(*(name or None for name in names))
+            source = Source(source.path)
         if kind == "npy":  # a vector is one round, as for `emulate`
             found = _wide(np.atleast_2d(inputs.read_matrix(source.path)), None, notes)
         else:
@@ -112,7 +113,7 @@ def _load(
     return Trace(times, found.workers, found.hosts, [f"{source.path}: {note}" for note in notes])
 
 
-def _from_table(table: Table, columns: Columns, notes: list[str]) -> Trace:
+def _from_table(table: Table, columns: ColumnNames, notes: list[str]) -> Trace:
     def find(given: str | None, usual: tuple[str, ...], *taken: int | None) -> int | None:
         if given is not None:
             return table.find(given)
@@ -124,7 +125,8 @@ def _from_table(table: Table, columns: Columns, notes: list[str]) -> Trace:
             (table.measurements(stamps[1]) - table.measurements(stamps[0]))[None], None, notes
         )
     worker = find(columns.worker, _WORKERS)
-    clock = find(columns.seconds, (*_SECONDS, *_MILLISECONDS) + ("time",) * (worker is not None))
+    usual = (*_SECONDS, *_MILLISECONDS)
+    clock = find(columns.seconds, usual if worker is None else (*usual, "time"))
     round_ = find(columns.round, _ROUNDS, clock)
     if clock is None:
         return _from_wide_table(table, round_, worker, notes)
@@ -194,7 +196,9 @@ def _pivot(
     longest = np.full(len(cells), -np.inf)
     np.maximum.at(longest, places, seconds[known])
     if duplicates := len(places) - len(cells):
-        notes.append(f"{duplicates} duplicate time{'s' * (duplicates > 1)}; kept the longest")
+        notes.append(
+            f"{duplicates} duplicate {'time' if duplicates == 1 else 'times'}; kept the longest"
+        )
     complete = np.bincount(cells // len(ids), minlength=rounds.max() + 1) == len(ids)
     _count_incomplete(complete, notes)
     times = longest[complete[cells // len(ids)]].reshape(-1, len(ids))

@@ -237,3 +237,21 @@ def test_labels_stay_text_in_a_spreadsheet():
         assert as_text(label) == f"'{label}"
     for label in ["cat", "12", "0", "3 bedrooms", "a=b"]:
         assert as_text(label) == label
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_odd_rows_far_into_a_file_that_is_read_by_threads(save, ending):
+    def read(last):
+        content = CSV + BARE * 40000 + '4,5,6,,\n \n"7", "8",9\n' + last
+        return read_matrix(save(content.replace("\n", ending)))
+
+    assert read("").tolist() == VALUES * 40001 + [[4, 5, 6], [7, 8, 9]]
+    with pytest.raises(ValueError, match="line 120008 has 2 fields"):
+        read("1,2\n")
+
+
+def test_a_wide_table_is_found_by_name(save):
+    numbers = list(range(20_000))
+    lines = [[f"Column_{number}" for number in numbers], map(str, numbers)]
+    table = read_table(save("\n".join(map(",".join, lines))))
+    assert table.matrix([table.find(f"column_{n}") for n in numbers]).tolist() == [numbers]

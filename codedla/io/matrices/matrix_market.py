@@ -41,7 +41,7 @@ def read(text: bytes) -> Any:
     if header is None or header["field"].lower() not in _VALUES:
         raise ValueError("its Matrix Market header is incomplete, or not that of a matrix")
     form, field, symmetry = (header[part].lower() for part in ("form", "field", "symmetry"))
-    fields = [rb"\d+", rb"\d+"] * (form == b"coordinate") + _VALUES[field]
+    fields = [rb"\d+", rb"\d+", *_VALUES[field]] if form == b"coordinate" else _VALUES[field]
     _check_lines(text, header.end(), fields)
     banner = b"%%MatrixMarket matrix " + b" ".join([form, field, symmetry])
     # SciPy refuses a leading plus sign. Blank lines keep the numbers in its messages right.
@@ -91,7 +91,7 @@ def _check_sizes(line: bytes, dense: bool, symmetry: bytes, body: bytes) -> None
     blank = len(re.findall(rb"^[ \t\r]*$", body, re.MULTILINE))
     found = body.count(b"\n") + 1 - blank
     if found != declared:
-        problem = "it is truncated: " * (found < declared)
+        problem = "it is truncated: " if found < declared else ""
         raise ValueError(f"{problem}its header declares {declared} entries, but it has {found}")
 
 

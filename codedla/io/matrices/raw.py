@@ -24,7 +24,8 @@ class RawFile(NamedTuple):
         """Describe a whole 2-D mapping, unless its name no longer leads to it."""
         if mapped.filename is None or not mapped.size:
             return None
-        path, content = os.path.realpath(mapped.filename), mapped.ravel("K").view(np.uint8)
+        path = os.path.realpath(mapped.filename)
+        content = mapped.ravel("K").view(np.uint8)
         try:
             status = os.stat(path)
         except OSError:
@@ -54,7 +55,8 @@ class RawFile(NamedTuple):
     def read(self, rows: range, columns: range) -> Array:
         if self.by_column:
             return self.transposed().read(columns, rows).T
-        tile, length = np.empty((len(rows), len(columns)), self.dtype), self.shape[1]
+        tile = np.empty((len(rows), len(columns)), self.dtype)
+        length = self.shape[1]
         runs = tile.reshape(1, -1) if len(columns) == length else tile
         with open(self.path, "rb", buffering=0) as file:
             for row, run in zip(rows, runs, strict=False):

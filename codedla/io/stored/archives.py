@@ -24,7 +24,8 @@ def save(
 
 def load(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the description and the arrays, from a file of this version or an older one."""
-    source, foreign = Source(str(path)), ValueError(f"it is not a codedla {kind}")
+    source = Source(str(path))
+    foreign = ValueError(f"it is not a codedla {kind}")
     with source.reading():
         if source.kind() != "npz":
             raise foreign

@@ -4,69 +4,69 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from codedla.io.sources import TextOptions
+from codedla.io.sources import Content, TextOptions
 from codedla.io.tables import numerals
 
 SPACES = " "  # as a delimiter: any run of blanks
-_FIELD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_WORD = re.compile(r'"[^"]*"(?!\S)|\S+')
 
 
-class Row(NamedTuple):
+class Record(NamedTuple):
     line: int
     cells: list[str]
 
 
-class Layout(NamedTuple):
+class Outline(NamedTuple):
+    delimiter: str
     names: list[str] | None
     width: int
     titles: list[int]  # lines that are left out
     first: int  # the line where the data starts
 
 
-def split(lines: Iterable[str], delimiter: str, first: int | None = None) -> Iterator[Row]:
-    """Yield each record with the line that it starts on.
+def squeezed(line: str) -> str:
+    return " ".join(_WORD.findall(line) if '"' in line else line.split())
 
-    Given the ``first`` line of data, it starts there, and refuses a stray quote, which would
-    swallow the rows after it.
-    """
-    strict, start = first is not None, first or 1
-    lines = itertools.islice(lines, start - 1, None)
-    if delimiter == SPACES:
-        for number, line in enumerate(lines, start):
-            cells = [a or b for a, b in _FIELD.findall(line)] if '"' in line else line.split()
-            yield Row(number, cells)
-        return
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    number = start
+
+def sample(content: Content) -> list[str]:
+    """Return the first 200 lines, or as few as 16 if they are long."""
+    lines = list(itertools.islice(_LINE.finditer(content), 200))
+    return [line[0].decode() for n, line in enumerate(lines) if n < 16 or line.start() < 2**18]
+
+
+def _filled(lines: list[str], delimiter: str) -> list[Record]:
+    """Return the rows that have something in them."""
+    lines = list(map(squeezed, lines)) if delimiter == SPACES else lines
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    start = 1
+    limit = csv.field_size_limit(2**31 - 1)  # with the wrong delimiter, a whole line is one field
     try:
         for cells in reader:
-            yield Row(number, cells)
-            number = reader.line_num + start
-    except csv.Error as error:
-        raise ValueError(f"line {number}: {error}; is a quote left open?") from None
-
-
-def filled(lines: list[str], delimiter: str) -> list[Row]:
-    rows = (Row(line, [cell.strip() for cell in cells]) for line, cells in split(lines, delimiter))
+            rows.append(Record(start, [cell.strip() for cell in cells]))
+            start = reader.line_num + 1
+    finally:
+        csv.field_size_limit(limit)
     return [row for row in rows if any(row.cells)]
 
 
-def _usual_width(rows: list[Row]) -> int:
+def _usual_width(rows: list[Record]) -> int:
     """Later rows count for more, since titles come first."""
     return Counter(len(row.cells) for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
 
 
-def delimiter(lines: list[str], options: TextOptions) -> str:
-    if told := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
+def _delimiter(lines: list[str], options: TextOptions) -> str:
+    if lines and (told := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE)):
         return told[1]
     for each in "\t;|":
-        rows = filled(lines, each)
+        rows = _filled(lines, each)
         if rows and _usual_width(rows) > 1 and _agree(rows):
             return each
-    by_comma, by_space = filled(lines, ","), filled(lines, SPACES)
+    by_comma = _filled(lines, ",")
+    by_space = _filled(lines, SPACES)
     if not by_comma:
         raise ValueError("it has no data")
     late = [cell for row in by_space[len(by_space) // 2 :] for cell in row.cells]
@@ -78,25 +78,25 @@ def delimiter(lines: list[str], options: TextOptions) -> str:
     return ";" if _decimal_commas(by_comma, options) else ","
 
 
-def _agree(rows: list[Row]) -> bool:
+def _agree(rows: list[Record]) -> bool:
     late = rows[len(rows) // 2 :]
     return sum(len(row.cells) > 1 for row in late) >= 0.9 * len(late)
 
 
-def _decimal_commas(rows: list[Row], options: TextOptions) -> bool:
+def _decimal_commas(rows: list[Record], options: TextOptions) -> bool:
     """Say whether lines like 1,5 are one number each."""
     numbers = [row for row in rows if numerals.is_value(",".join(row.cells))]
     pairs = [row for row in numbers if len(row.cells) == 2]
-    words = [row for row in rows if row.line < numbers[0].line] if pairs else []
-    if not pairs or (words and len(words[-1].cells) == 2):
+    above = [row for row in rows if row.line < numbers[0].line] if pairs else []
+    if not pairs or (above and len(above[-1].cells) == 2):
         return False
-    if len(numbers) + len(words) < len(rows) or any("." in "".join(row.cells) for row in pairs):
+    if len(numbers) + len(above) < len(rows) or any("." in "".join(row.cells) for row in pairs):
         return False
     if options.decimal:
         return options.decimal == ","
     if any(row.cells[0] == "-0" or re.match(r"0\d", row.cells[1]) for row in pairs):
         return True
-    if words and len(pairs) < len(numbers):
+    if above and len(pairs) < len(numbers):
         return True
     raise ValueError(
         f"line {pairs[0].line}, {','.join(pairs[0].cells)!r}, may be one number or two; "
@@ -115,7 +115,11 @@ class _Head(NamedTuple):
     words: int  # and how many a word
 
 
-def layout(rows: list[Row], delimiter: str, header: bool | None) -> Layout:
+def outline(lines: list[str], options: TextOptions) -> Outline:
+    delimiter = _delimiter(lines, options)
+    if re.match(r'(?i)"?sep=', lines[0]):
+        lines = ["", *lines[1:]]
+    rows = _filled(lines, delimiter)
     if not rows:
         raise ValueError("it has no data")
     width = _usual_width(rows)
@@ -133,15 +137,16 @@ def layout(rows: list[Row], delimiter: str, header: bool | None) -> Layout:
         before.append(head)
     else:
         raise ValueError("no line fills its columns")
-    if _is_header(head, bool(numeric)) if header is None else header:
+    if _is_header(head, bool(numeric)) if options.header is None else options.header:
         first = head.line + 1 if following is None else following.line
-        return Layout(head.cells, width, [each.line for each in before], first)
+        return Outline(delimiter, head.cells, width, [each.line for each in before], first)
     # With no header to end the titles, a short line with numbers is damaged data.
     titles = list(itertools.takewhile(lambda each: each.comment or not each.values, before))
-    return Layout(None, width, [each.line for each in titles], [*before, head][len(titles)].line)
+    first = [*before, head][len(titles)].line
+    return Outline(delimiter, None, width, [each.line for each in titles], first)
 
 
-def _head(row: Row, delimiter: str, width: int, used: list[int], numeric: list[int]) -> _Head:
+def _head(row: Record, delimiter: str, width: int, used: list[int], numeric: list[int]) -> _Head:
     cells = row.cells
     if comment := cells[0].startswith("#"):  # numpy.savetxt writes its header so
         bare = [cells[0].lstrip("# "), *cells[1:]]

@@ -41,10 +41,11 @@ def _checked(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
     for number, line in enumerate(file, 1):
         if line := line.removeprefix(codecs.BOM_UTF8).split(b"#")[0].strip():
             if not _LINE.fullmatch(line):
-                fields = line.split()
-                odd = (f for i, f in enumerate(fields) if not _LINE.fullmatch(b"0 " * bool(i) + f))
+                label, *pairs = line.split()
+                odd = [pair for pair in pairs if not _LINE.fullmatch(b"0 " + pair)] or [line]
+                shown = odd[0] if _LINE.fullmatch(label) else label
                 raise ValueError(
-                    f"line {number} has {next(odd, line)[:60].decode(errors='replace')!r}, but "
+                    f"line {number} has {shown[:60].decode(errors='replace')!r}, but "
                     "LIBSVM calls for one numeric label and then pairs like 7:0.5"
                 )
             yield number, line
@@ -67,7 +68,8 @@ class LibsvmTable(MatrixTable):
     def __init__(self, path: str, stored: Any, labels: Array, count: int, from_zero: bool) -> None:
         if count > MOST_COLUMNS:
             raise ValueError(f"it has {count} features, past the limit of {MOST_COLUMNS}")
-        self._stored, self.from_zero = stored, from_zero
+        self._stored = stored
+        self.from_zero = from_zero
         values = stored[:, int(not from_zero) :][:, :count]
         values.resize(len(labels), count)
         super().__init__(path, values, labels)

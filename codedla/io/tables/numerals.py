@@ -1,93 +1,76 @@
-"""Numbers as people write them, with a decimal point or a decimal comma.
+"""Numbers as people write them, with a decimal point or a decimal comma."""
 
-A column's cells come joined by `JOINT`, so that one search covers them all.
-"""
-
+import contextlib
 import re
+from typing import Any, TypeAlias
 
-import numpy as np
+import pyarrow
+import pyarrow.compute as pc
 
 from codedla._checks import Array
 
-JOINT = "\0"
+Cells: TypeAlias = Any  # a chunked Arrow array of text
+
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "."])
-_GROUPING = " '\u2019\u00a0\u202f"
-_TRUTH = {"true": 1, "false": 0}
-_START, _END = r"(?<![^\0])[-+\u2212]?", r"(?![^\0])"
-
-
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
-
-
-def _grouped(mark: str) -> str:
-    return rf"[1-9][0-9]{{0,2}}(?:[{_other(mark)}{_GROUPING}][0-9]{{3}})+"
+TRUTH = {"true": "1", "false": "0"}
+_GROUPING = {".": ", '\u2019\u00a0\u202f", ",": ". '\u2019\u00a0\u202f"}
 
 
 def _number(mark: str) -> str:
-    whole, fraction = rf"(?:[0-9]+|{_grouped(mark)})", rf"\{mark}[0-9]"
+    """Python and Arrow both take this pattern."""
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{_GROUPING[mark]}][0-9]{{3}})+)"
     # Only a point may stand first or last. A comma there is a delimiter.
-    ending, bare = (r"\.?", rf"|{fraction}+") if mark == "." else ("", "")
-    exponent = r"(?:(?:[eE][-+]?|[dD][-+])[0-9]{1,4})?"
-    return rf"(?:{whole}(?:{fraction}+|{ending}){bare}){exponent}"
+    digits = rf"{whole}(?:\.[0-9]*)?|\.[0-9]+" if mark == "." else f"{whole}(?:,[0-9]+)?"
+    return f"[-+\u2212]?(?:{digits})(?:(?:[eE][-+]?|[dD][-+])[0-9]{{1,4}})?"
 
 
-NUMBER = {mark: re.compile(_START + _number(mark) + _END) for mark in ".,"}
-# Cells that are numbers with this mark only, and those that it could as well be grouping.
-_PROOF = {
-    mark: re.compile(
-        _START + f"(?!{_number(_other(mark))}{_END})" + _number(mark) + _END,
-    )
-    for mark in ".,"
-}
-DOUBTFUL = re.compile(_START + r"[1-9][0-9]{0,2}[.,][0-9]{3}" + _END)
-_NOT_PLAIN = re.compile(r"[^-+0-9.eE\0]")
+NUMBER = {mark: re.compile(_number(mark)) for mark in ".,"}
 
 
-def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
+def marks(cell: str) -> list[str]:
+    """Return the decimal marks with which a cell is a number."""
+    return [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]
 
 
 def is_value(cell: str) -> bool:
     """Say whether a cell belongs in a column of numbers, though it may be unusable there."""
-    return is_number(cell) or cell.lower().lstrip("+-") in ("inf", "nan", *_TRUTH)
+    return bool(marks(cell)) or cell.lower().lstrip("+-") in ("inf", "nan", *TRUTH)
 
 
-def proven_marks(chunks: list[str]) -> set[str]:
-    """Return the decimal marks of the cells that can be read in only one way."""
-    return {
-        mark
-        for mark, proof in _PROOF.items()
-        if any(
-            ("." in chunk or "," in chunk) and mark in chunk and proof.search(chunk)
-            for chunk in chunks
-        )
-    }
+def matching(cells: Cells, pattern: str) -> Any:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def plain(text: str, mark: str) -> str:
-    """Rewrite numbers as Python reads them."""
-    changes = {
-        **dict.fromkeys(_GROUPING + _other(mark)),
-        mark: ".",
-        "\u2212": "-",
-        "d": "e",
-        "D": "e",
-    }
-    return text.translate(str.maketrans(changes))
+def characters(cells: Cells) -> bytes:
+    return b"".join(chunk.buffers()[2] for chunk in cells.chunks)
 
 
-def parse(chunk: str, mark: str) -> Array | None:
-    """Return a chunk's numbers, as integers if they all are. Return None if a cell is no number."""
-    if mark == "," or _NOT_PLAIN.search(chunk):
-        if len(NUMBER[mark].findall(chunk)) <= chunk.count(JOINT):
-            truths = [_TRUTH.get(cell, -1) for cell in chunk.lower().split(JOINT)]
-            return np.array(truths) if min(truths) >= 0 else None
-        chunk = plain(chunk, mark)
-    cells = chunk.split(JOINT)
-    for kind in (float,) if "." in chunk else (int, float):
-        try:
-            return np.array(list(map(kind, cells)), np.int64 if kind is int else np.float64)
-        except (ValueError, OverflowError):
-            continue
+def prove(cells: Cells, mark: str) -> bool:
+    """Say whether a cell is a number with this decimal mark, and with no other."""
+    ours, theirs = (NUMBER[each].pattern for each in (".," if mark == "." else ",."))
+    return mark.encode() in characters(cells) and any(
+        pc.any(pc.and_not(matching(part, ours), matching(part, theirs))).as_py()
+        for part in (cells[:200], cells)
+    )
+
+
+def plain(cells: Cells, mark: str) -> Cells:
+    """Rewrite numbers in lower case as programs read them."""
+    changes = {**dict.fromkeys(_GROUPING[mark], ""), mark: ".", "\u2212": "-", "d": "e", **TRUTH}
+    present = characters(cells)
+    for old, new in changes.items():
+        if old.encode() in present:
+            cells = pc.replace_substring(cells, old, new)
+    return cells
+
+
+def parse(cells: Cells) -> Array | None:
+    """Return plain numbers, as integers if they all are. Return None if a cell is no number."""
+    if "." not in cells[0].as_py() and not characters(cells).translate(None, b"+-0123456789"):
+        signed = b"+" in characters(cells)
+        whole = pc.replace_substring_regex(cells, r"^\+\b", "") if signed else cells
+        with contextlib.suppress(pyarrow.ArrowInvalid):
+            return whole.cast("int64").to_numpy()
+    with contextlib.suppress(pyarrow.ArrowInvalid):
+        return cells.cast("float64").to_numpy()
     return None

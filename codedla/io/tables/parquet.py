@@ -4,19 +4,17 @@ import re
 from typing import Any
 
 import numpy as np
+import pyarrow.parquet
+from pyarrow import types
 
-from codedla import _lazy
 from codedla._checks import Array
 from codedla.io import limits
 from codedla.io.tables.table import ColumnTable
 
 
 def read(path: str) -> ColumnTable:
-    parquet = _lazy.optional("pyarrow.parquet", "learn", "reading Parquet")
-    import pyarrow
-
     try:
-        with open(path, "rb") as stream, parquet.ParquetFile(stream) as file:
+        with open(path, "rb") as stream, pyarrow.parquet.ParquetFile(stream) as file:
             about = file.metadata
             limits.check_shape((about.num_rows, about.num_columns))
             groups = map(about.row_group, range(about.num_row_groups))
@@ -30,8 +28,6 @@ def read(path: str) -> ColumnTable:
 
 
 def _array(column: Any) -> Array:
-    from pyarrow import types
-
     if types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if types.is_decimal(column.type):

@@ -1,9 +1,12 @@
 """What every table offers, whatever file it came from. Columns are numbered from 0 in the code,
 and from 1 for users."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,46 +35,60 @@ class Table(ABC):
             raise ValueError(f"it has {width} columns, past the limit of {MOST_COLUMNS}")
         if not rows or not width:
             raise ValueError("it has no data")
-        self.path, self.rows, self.width, self.names = path, rows, width, names
+        self.path = path
+        self.rows = rows
+        self.width = width
+        self.names = names
         self.notes: list[str] = []  # what was left out, to tell the user
 
-    @abstractmethod
     def numbers(self, column: int) -> Array:
         """Return a column of finite numbers, or raise an error that says where it is not."""
+        values = self.measurements(column)
+        if not (finite := np.isfinite(values)).all():
+            row = int(np.argmin(finite))
+            raise self.fault(row, column, MISSING if np.isnan(values[row]) else INFINITE)
+        return values.astype(np.int64) if values.dtype.kind == "b" else values
 
     @abstractmethod
     def measurements(self, column: int) -> Array:
         """Return a column of numbers that may have infinities, and NaN for gaps."""
 
-    def labels(self, column: int) -> Labels:
-        values, codes = np.unique(self.numbers(column), return_inverse=True)
-        texts = [number_label(str(value)) for value in values]
-        return Labels(texts, codes, list(texts))
+    @abstractmethod
+    def labels(self, column: int) -> Labels: ...
 
     def matrix(self, columns: Sequence[int] | Array) -> Any:
         """Return these columns as an array, or as a sparse one if the file is."""
-        values = np.empty((self.rows, len(columns)), np.int64)
-        for place, column in enumerate(columns):
-            numbers = self.numbers(int(column))
-            values = values.astype(np.promote_types(values.dtype, numbers.dtype), copy=False)
-            values[:, place] = numbers
+        values = np.empty((self.rows, len(columns)), np.int64, order="F")
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            apply = threads.map if self.rows > 2**14 else map  # threads pay only on long columns
+            for place, numbers in enumerate(apply(self.numbers, map(int, columns))):
+                if not np.can_cast(numbers.dtype, values.dtype):
+                    done = values[:, :place]
+                    values = np.empty_like(values, np.result_type(values, numbers))
+                    values[:, :place] = done
+                values[:, place] = numbers
         return values
 
     def with_features(self, count: int, from_zero: bool) -> "Table":
         """Return the table with ``count`` features, if its format leaves their number open."""
         return self
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        index: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names or ()):
+            index.setdefault(name.casefold(), []).append(column)
+        return index
+
     def lookup(self, name: str) -> int | None:
         """Return the column of this name, in any letter case."""
-        for fold in (str, str.casefold):
-            found = [i for i, each in enumerate(self.names or ()) if fold(each) == fold(name)]
-            if len(found) > 1:
-                raise ValueError(
-                    f"{self.path}: columns {found[0] + 1} and {found[1] + 1} are both {name!r}"
-                )
-            if found:
-                return found[0]
-        return None
+        alike = self._by_name.get(name.casefold(), [])
+        found = [column for column in alike if self.names and self.names[column] == name] or alike
+        if len(found) > 1:
+            raise ValueError(
+                f"{self.path}: columns {found[0] + 1} and {found[1] + 1} are both {name!r}"
+            )
+        return found[0] if found else None
 
     def find(self, name: str) -> int:
         """Return the column of this name, or else of this number."""
@@ -86,7 +103,7 @@ class Table(ABC):
     def listing(self) -> str:
         if self.names is None:
             return f"its columns have no names, and are numbered 1 to {self.width}"
-        more = f" and {self.width - _LISTED} more" * (self.width > _LISTED)
+        more = f" and {self.width - _LISTED} more" if self.width > _LISTED else ""
         return f"it has {', '.join(map(repr, self.names[:_LISTED]))}{more}"
 
     def title(self, column: int) -> str:
@@ -103,14 +120,6 @@ class Table(ABC):
     def fault(self, row: int, column: int, cause: str) -> ValueError:
         return ValueError(f"{self.path}, {self.place(row)}, {self.title(column)}: {cause}")
 
-    def finite(self, values: Array, column: int) -> Array:
-        if values.dtype.kind not in "biufc":
-            raise self.fault(0, column, f"{str(values[0])!r} is {TEXT}")
-        if not (finite := np.isfinite(values)).all():
-            row = int(np.argmin(finite))
-            raise self.fault(row, column, MISSING if np.isnan(values[row]) else INFINITE)
-        return values.astype(np.int64) if values.dtype.kind == "b" else values
-
 
 MISSING = "the value is missing; fill it in, or remove the row"
 INFINITE = "the value is infinite"
@@ -125,7 +134,38 @@ def number_label(text: str) -> str:
     return repr(float(number))
 
 
-class MatrixTable(Table):
+class _ArrayTable(Table):
+    """A table whose columns are arrays already. A mask marks gaps."""
+
+    @abstractmethod
+    def _column(self, column: int) -> Array: ...
+
+    def _whole(self, column: int) -> Array:
+        values = self._column(column)
+        if np.ma.is_masked(values):
+            raise self.fault(int(np.argmax(np.ma.getmaskarray(values))), column, MISSING)
+        return np.asarray(values)
+
+    def measurements(self, column: int) -> Array:
+        values = self._column(column)
+        if _is_text(values):
+            raise self.fault(0, column, f"{str(self._whole(column)[0])!r} is {TEXT}")
+        return np.ma.filled(values, np.nan)
+
+    def labels(self, column: int) -> Labels:
+        values = self._whole(column)
+        # Named columns of booleans keep their words.
+        if values.dtype.kind in ("iuf" if self.names else "biufc"):
+            distinct, codes = np.unique(self.numbers(column), return_inverse=True)
+            numbers = [number_label(str(value)) for value in distinct]
+            return Labels(numbers, codes, list(numbers))
+        texts, codes = np.unique(np.char.strip(values.astype(str)), return_inverse=True)
+        if not texts[0]:
+            raise self.fault(int(np.argmin(codes)), column, MISSING)
+        return Labels(texts.tolist(), codes, [None] * len(texts))
+
+
+class MatrixTable(_ArrayTable):
     """An array or a sparse matrix, and perhaps a target that was stored beside it."""
 
     def __init__(self, path: str, values: Any, target: Array | None = None) -> None:
@@ -143,26 +183,13 @@ class MatrixTable(Table):
         values = self.values[:, [column]]
         return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0]
 
-    def numbers(self, column: int) -> Array:
-        return self.finite(self._column(column), column)
-
-    def measurements(self, column: int) -> Array:
-        values = self._column(column)
-        return self.numbers(column) if _is_text(values) else values
-
-    def labels(self, column: int) -> Labels:
-        values = self._column(column)
-        return text_labels(self, values, column) if _is_text(values) else super().labels(column)
-
     def matrix(self, columns: Sequence[int] | Array) -> Any:
         if not len(columns) or max(columns) >= self.values.shape[1] or _is_text(self.values):
             return super().matrix(columns)
         values = self.values[:, columns]
         if scipy.sparse.issparse(values):
-            faults = (
-                np.searchsorted(values.indptr, np.flatnonzero(~np.isfinite(values.data)), "right")
-                - 1
-            )
+            entries = np.flatnonzero(~np.isfinite(values.data))
+            faults = np.searchsorted(values.indptr, entries, "right") - 1
         else:
             faults = np.flatnonzero(~np.isfinite(values).all(axis=0))
         if len(faults):
@@ -170,7 +197,7 @@ class MatrixTable(Table):
         return values
 
 
-class ColumnTable(Table):
+class ColumnTable(_ArrayTable):
     """Named arrays of one length."""
 
     def __init__(self, path: str, names: list[str], columns: list[Array]) -> None:
@@ -178,30 +205,8 @@ class ColumnTable(Table):
         self._columns = columns
 
     def _column(self, column: int) -> Array:
-        values = self._columns[column]
-        if np.ma.is_masked(values):
-            raise self.fault(int(np.argmax(np.ma.getmaskarray(values))), column, MISSING)
-        return np.asarray(values)
-
-    def numbers(self, column: int) -> Array:
-        return self.finite(self._column(column), column)
-
-    def measurements(self, column: int) -> Array:
-        values = self._columns[column]
-        return self.numbers(column) if _is_text(values) else np.ma.filled(values, np.nan)
-
-    def labels(self, column: int) -> Labels:
-        values = self._column(column)
-        plain = values.dtype.kind in "iuf"
-        return super().labels(column) if plain else text_labels(self, values, column)
+        return self._columns[column]
 
 
 def _is_text(values: Any) -> bool:
     return values.dtype.kind not in "biufc"
-
-
-def text_labels(table: Table, values: Array, column: int) -> Labels:
-    texts, codes = np.unique(np.char.strip(values.astype(str)), return_inverse=True)
-    if not texts[0]:
-        raise table.fault(int(np.argmin(codes)), column, MISSING)
-    return Labels(texts.tolist(), codes, [None] * len(texts))

@@ -1,193 +1,131 @@
 """CSV and other text tables. Cells stay text until a column is asked for."""
 
-import array
 import codecs
-import io
-import itertools
 import re
-from collections.abc import Container, Iterator
 from functools import cached_property
 
 import numpy as np
+import pyarrow
+import pyarrow.compute as pc
 
 from codedla._checks import Array
-from codedla.io.sources import Source, TextOptions
-from codedla.io.tables import dialect, numerals
-from codedla.io.tables.numerals import JOINT
-from codedla.io.tables.table import INFINITE, MISSING, TEXT, Labels, Table, number_label
-
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 2**18
-_CHUNK_CELLS = 2**16
-_UNREADABLE = re.compile("[\0\udc80-\udcff]")
+from codedla.io.sources import Content, Source, TextOptions
+from codedla.io.tables import body, dialect, numerals
+from codedla.io.tables.table import MISSING, TEXT, Labels, Table, number_label
 
 
-def read(source: Source, options: TextOptions) -> "TextTable":
-    with source.open() as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        file.seek(0)
-        encoding = options.encoding or ("utf-16" if wide else "utf-8-sig")
-        try:
-            text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
-        except LookupError:
-            raise ValueError(f"there is no text encoding {encoding!r}") from None
-        with text:
-            return TextTable(source.path, _lines(text), options)
-
-
-def _lines(text: io.TextIOWrapper) -> Iterator[str]:
-    for number, line in enumerate(text, 1):
-        if ("\0" in line or not line.isascii()) and _UNREADABLE.search(line):
-            raise ValueError(
-                f"line {number} is not {text.encoding.removesuffix('-sig').upper()} text, and it "
-                "is in no known binary format; if it is text, pass --encoding, such as cp1252"
-            )
-        yield line
+def _as_utf8(content: Content, encoding: str | None) -> Content:
+    if encoding is None and np.frombuffer(content, np.int8).min() > 0:
+        return content  # it is ASCII, with no NUL
+    wide = content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    encoding = encoding or ("utf-16" if wide else "utf-8")
+    try:
+        text = str(content, encoding)
+    except LookupError:
+        raise ValueError(f"there is no text encoding {encoding!r}") from None
+    except UnicodeDecodeError as error:
+        text = content[: error.start].decode(encoding, "replace") + "\0"
+    if "\0" in text:
+        line = len(text[: text.index("\0") + 1].encode().splitlines())
+        raise ValueError(
+            f"line {line} is not {encoding.upper()} text, and "
+            "it is in no known binary format; if it is text, pass --encoding, such as cp1252"
+        )
+    return text.removeprefix("\ufeff").encode()
 
 
 class TextTable(Table):
-    def __init__(self, path: str, lines: Iterator[str], options: TextOptions) -> None:
-        sample, size = [], 0
-        for line in lines:
-            sample.append(line)
-            size += len(line)
-            if len(sample) >= (_SAMPLE_LINES if size < _SAMPLE_CHARACTERS else 16):
-                break
-        if not sample:
-            raise ValueError("it is empty")
-        self._decimal, self._delimiter = options.decimal, dialect.delimiter(sample, options)
-        if re.match(r'(?i)"?sep=', sample[0]):
-            sample[0] = "\n"
-        layout = dialect.layout(
-            dialect.filled(sample, self._delimiter), self._delimiter, options.header
-        )
-        self._lines = array.array("q")
-        self._chunks: list[list[str]] = [[] for _ in range(layout.width)]
-        empty = self._collect(
-            dialect.split(itertools.chain(sample, lines), self._delimiter, layout.first), layout
-        )
+    def __init__(self, source: Source, options: TextOptions) -> None:
+        path = source.path
+        content = _as_utf8(source.content(), options.encoding)
+        sample = dialect.sample(content)
+        outline = dialect.outline(sample, options)
+        start = len("".join(sample[: outline.first - 1]).encode())
+        columns, lines = body.read(content, start, outline)
+        self._semicolons = outline.delimiter == ";"
+        needed = b'"' if outline.delimiter == "," else b","  # for a cell to hold a comma
+        points = not self._semicolons and content.find(needed, start) < 0
+        self._decimal = options.decimal or ("." if points else None)
+        filled = np.array([pc.binary_length(cells).to_numpy() > 0 for cells in columns])
+        rows = np.flatnonzero(filled.any(axis=0))
         # A delimiter at the end of each line, or a spreadsheet's margin, makes no column.
-        kept = [
-            column
-            for column, chunks in enumerate(self._chunks)
-            if (layout.names and layout.names[column]) or any(c.strip(JOINT) for c in chunks)
+        named = np.array(outline.names or "") != ""
+        kept = np.flatnonzero(filled.any(axis=1) | named)
+        self._columns = [
+            columns[c] if len(rows) == len(lines) else columns[c].take(rows) for c in kept
         ]
-        self._chunks = [self._chunks[column] for column in kept]
-        names = None if layout.names is None else [layout.names[column] for column in kept]
-        super().__init__(path, len(self._lines), len(kept), names)
-        if layout.titles:
-            listed = ", ".join(map(str, layout.titles))
+        self._lines = lines[rows]
+        names = None if outline.names is None else [outline.names[column] for column in kept]
+        super().__init__(path, len(rows), len(kept), names)
+        if outline.titles:
+            listed = ", ".join(map(str, outline.titles))
             self.notes.append(f"{path}: left out the title in line {listed}")
         if names and len(names) == 1 and not names[0].isidentifier():  # or a damaged number?
             self.notes.append(f"{path}: took {names[0]!r} as the column's name")
-        if empty:
-            self.notes.append(f"{path}: left out {empty} empty row{'s' * (empty > 1)}")
-
-    def _collect(self, rows: Iterator[dialect.Row], layout: dialect.Layout) -> int:
-        """Keep the cells, and return the number of empty rows among them."""
-        width, empty, among = layout.width, 0, 0
-        batch: list[list[str]] = []
-        for line, cells in rows:
-            if not (cells and (cells[0].strip() or "".join(cells).strip())):
-                empty += 1
-                continue
-            if len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
-                raise ValueError(f"line {line} has {len(cells)} fields, but others have {width}")
-            among = empty
-            self._lines.append(line)
-            batch.append(cells[:width] if len(cells) > width else cells)
-            if len(batch) * width >= _CHUNK_CELLS and len(batch) >= 64:
-                self._keep(batch)
-        self._keep(batch)
-        return among
-
-    def _keep(self, batch: list[list[str]]) -> None:
-        for chunks, cells in zip(self._chunks, zip(*batch, strict=True), strict=False):
-            chunks.append(JOINT.join(map(str.strip, cells)))
-        batch.clear()
+        if empty := rows[-1] + 1 - len(rows):
+            self.notes.append(f"{path}: left out {empty} empty {'row' if empty == 1 else 'rows'}")
 
     def place(self, row: int) -> str:
         return f"line {self._lines[row]}"
 
-    def _cells(self, column: int) -> Iterator[str]:
-        return itertools.chain.from_iterable(c.split(JOINT) for c in self._chunks[column])
-
     @cached_property
-    def _marks(self) -> set[str]:
-        return numerals.proven_marks(list(itertools.chain(*self._chunks)))
+    def _marks(self) -> list[str]:
+        return [mark for mark in ".," if any(numerals.prove(c, mark) for c in self._columns)]
 
     def _mark(self, column: int) -> str:
         """Return a column's decimal mark: as told, as the column shows, or as the file does."""
-        chunks = self._chunks[column]
+        cells = self._columns[column]
         if self._decimal:
             return self._decimal
-        if not any("," in chunk or "." in chunk for chunk in chunks):
+        for mark in ".,":  # of both, the point; then the first decimal comma is reported
+            if numerals.prove(cells, mark):
+                return mark
+        if not any(mark in numerals.characters(cells) for mark in (b".", b",")):
             return "."
-        if own := numerals.proven_marks(chunks):
-            return max(own)  # of both, the point; then the first comma is reported
         if len(self._marks) == 1:
-            return max(self._marks)
-        for row, cell in enumerate(self._cells(column)):
-            if numerals.DOUBTFUL.fullmatch(cell) and ("," in cell or self._delimiter == ";"):
-                cause = f"{cell!r} may have a decimal mark or thousands; pass --decimal . or ,"
-                raise self.fault(row, column, cause)
+            return self._marks[0]
+        thousands = "[-+\u2212]?[1-9][0-9]{0,2}%s[0-9]{3}" % ("[.,]" if self._semicolons else ",")
+        if (row := pc.index(numerals.matching(cells, thousands), True).as_py()) >= 0:
+            cause = "may have a decimal mark or thousands; pass --decimal . or ,"
+            raise self.fault(row, column, f"{cells[row].as_py()!r} {cause}")
         return "."
 
-    def numbers(self, column: int) -> Array:
-        mark, parsed = self._mark(column), []
-        for chunk in self._chunks[column]:
-            if (values := numerals.parse(chunk, mark)) is None:
-                raise self._first_fault(column, mark)
-            parsed.append(values)
-        return self.finite(np.concatenate(parsed), column)
-
     def measurements(self, column: int) -> Array:
-        mark, parsed = self._mark(column), []
-        for chunk in self._chunks[column]:
-            values = numerals.parse(chunk, mark)
-            if values is None:
-                cells = chunk.lower().split(JOINT)
-                odd = {**dict.fromkeys(numerals.MISSING, np.nan), "inf": np.inf, "infinity": np.inf}
-                values = numerals.parse(JOINT.join("0" if c in odd else c for c in cells), mark)
-                if values is None:
-                    raise self._first_fault(column, mark, odd)
-                values = values + [odd.get(cell, 0.0) for cell in cells]
-            parsed.append(values)
-        return np.concatenate(parsed)
-
-    def _first_fault(self, column: int, mark: str, allowed: Container[str] = ()) -> ValueError:
-        cells = (each for each in enumerate(self._cells(column)) if each[1].lower() not in allowed)
-        first = next(self._cells(column)).lower() in ("true", "false")
-        row, cell = next(
-            (row, cell)
-            for row, cell in cells
-            if not (
-                cell.lower() in ("true", "false")
-                if first
-                else numerals.NUMBER[mark].fullmatch(cell)
-            )
-        )
-        if cell.lower() in numerals.MISSING:
-            return self.fault(row, column, MISSING)
-        if cell.lower().lstrip("+-") in ("inf", "infinity"):
-            return self.fault(row, column, INFINITE)
-        if numerals.is_number(cell):
-            return self.fault(row, column, f"{cell!r} does not fit the decimal mark {mark!r}")
-        return self.fault(row, column, f"{cell[:60]!r} is {TEXT}")
+        cells = self._columns[column]
+        mark = self._mark(column)
+        if mark == "." and (values := numerals.parse(cells)) is not None:
+            return values
+        words = pc.ascii_lower(cells)
+        spelling = f"{numerals.NUMBER[mark].pattern}|[-+]?inf(?:inity)?"
+        if words[0].as_py() in numerals.TRUTH:
+            spelling = "true|false"
+        gaps = pc.is_in(words, pyarrow.array(numerals.MISSING, words.type))
+        usable = pc.or_(gaps, numerals.matching(words, spelling))
+        if (row := pc.index(usable, False).as_py()) < 0:
+            return np.asarray(numerals.parse(numerals.plain(pc.if_else(gaps, "nan", words), mark)))
+        cell = cells[row].as_py()
+        if numerals.marks(cell):
+            raise self.fault(row, column, f"{cell!r} does not fit the decimal mark {mark!r}")
+        raise self.fault(row, column, f"{cell[:60]!r} is {TEXT}")
 
     def labels(self, column: int) -> Labels:
-        seen: dict[str, int] = {}
-        codes = np.fromiter((seen.setdefault(c, len(seen)) for c in self._cells(column)), np.int64)
-        gaps = [text for text in seen if text.lower() in numerals.MISSING]
-        numeric = sum(map(numerals.is_number, seen))
+        coded = self._columns[column].dictionary_encode().combine_chunks()
+        texts = coded.dictionary.to_pylist()
+        codes = coded.indices.to_numpy().astype(np.int64)
+        gaps = [text for text in texts if text.lower() in numerals.MISSING]
+        numeric = sum(bool(numerals.marks(text)) for text in texts)
         # Among words, NA may be a name. Among numbers it is a gap.
-        if "" in seen or (gaps and numeric and numeric + len(gaps) == len(seen)):
-            gap = seen["" if "" in seen else gaps[0]]
+        if "" in gaps or (gaps and numeric and numeric + len(gaps) == len(texts)):
+            gap = texts.index("" if "" in gaps else gaps[0])
             raise self.fault(int(np.argmax(codes == gap)), column, MISSING)
-        mark = self._mark(column) if numeric == len(seen) else self._decimal or "."
+        mark = self._mark(column) if numeric == len(texts) else self._decimal or "."
+        plain = numerals.plain(
+            pc.ascii_lower(pyarrow.chunked_array([coded.dictionary])), mark
+        ).to_pylist()
         numbers = [
-            number_label(numerals.plain(text, mark))
-            if numerals.NUMBER[mark].fullmatch(text) and not re.match(r"0\d", text)
+            number_label(number)
+            if mark in numerals.marks(text) and not re.match(r"0\d", text)
             else None
-            for text in seen
+            for text, number in zip(texts, plain, strict=True)
         ]
-        return Labels(list(seen), codes, numbers)
+        return Labels(texts, codes, numbers)
