@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import psutil
 import scipy.sparse
 from stopping import stop
 
+from codedla.drivers.matrix.worker import MatrixBlock
 from codedla.pools import runtime
 from codedla.pools.pool import emulate
 from codedla.pools.work import Collector, Step
@@ -91,6 +93,7 @@ def corrupt(matrix, workers, damage):
             return result
 
         block._multiply = multiply
+        block._writer = partial(MatrixBlock._writer, block)  # so that planned rounds call it too
         return block
 
     product = matrix._products[0]

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from codedla._checks import Array
+
 
 class Step(NamedTuple):
     """A finished piece."""
@@ -42,6 +44,17 @@ class Block(Protocol):
     def own(self, request: Any) -> Work: ...
 
     def extra(self, request: Any, wanted: list[int]) -> Work: ...
+
+
+class DirectBlock:
+    """A block that can write its pieces in place, which spares a planned round many calls."""
+
+    def writers(self, request: Array, rooms: dict[int, Array]) -> list[Callable[[], object]]:
+        """Return calls that together put these pieces in their rooms, whatever the request holds.
+
+        They are good until the block's next update.
+        """
+        raise NotImplementedError
 
 
 Update: TypeAlias = Callable[[Any], Block]  # takes None the first time

@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from codedla._checks import Array
-from codedla.pools.work import Step
+from codedla.pools.work import DirectBlock, Step
 
 # Redundant work is usually cut short, and the next round waits for the step in hand.
 _OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25
@@ -30,7 +31,7 @@ class Share(NamedTuple):
     cost: float
 
 
-class MatrixBlock:
+class MatrixBlock(DirectBlock):
     def __init__(self, share: Share) -> None:
         self._share = share
         self._place = {piece: place for place, piece in enumerate(share.pieces)}
@@ -50,6 +51,17 @@ class MatrixBlock:
                 results.append(self._multiply(part, request))
             value = results[0] if len(results) == 1 else np.concatenate(results)
             yield Step(piece, value, self._share.cost, piece == pieces[-1])
+
+    def writers(self, request: Array, rooms: dict[int, Array]) -> list[Callable[[], object]]:
+        writers = []
+        for piece, room in rooms.items():
+            for part in self._parts(self._place[piece], request, _OWN_STEP_BYTES):
+                writers.append(self._writer(part, request, room[: part.shape[0]]))
+                room = room[part.shape[0] :]
+        return writers
+
+    def _writer(self, part: Any, request: Array, out: Array) -> Callable[[], object]:
+        return lambda: np.copyto(out, self._multiply(part, request))
 
     def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
         """Cut a piece's rows into steps."""
@@ -84,6 +96,11 @@ class DenseBlock(MatrixBlock):
     def _multiply(self, part: Any, request: Any) -> Array:
         return dense_product(part, request)
 
+    def _writer(self, part: Any, request: Array, out: Array) -> Callable[[], object]:
+        if _one_sum(part, request):
+            return partial(part.dot, request, out)
+        return super()._writer(part, request, out)
+
 
 class ResidueBlock(DenseBlock):
     """A row holds its residues for one prime after another. A request lists (prime, vectors)."""
@@ -112,12 +129,16 @@ class SparseBlock(MatrixBlock):
         return self.pieces[place]
 
 
-def dense_product(A: Array, X: Array) -> Array:
-    """Keep sums short where BLAS may not. On equal terms, their roundings all add up."""
-    columns, dtype = len(X), np.promote_types(A.dtype, X.dtype)
+def _one_sum(A: Array, X: Array) -> bool:
+    """Say whether BLAS keeps its sums short. On equal terms, their roundings all add up."""
     small = X.shape[1] > 1 and A.size * X.shape[1] <= _SMALL_PRODUCT
-    if columns <= _LONGEST_SUM or not (small or dtype.char in "fF"):
-        return A @ X
+    return len(X) <= _LONGEST_SUM or not (small or np.result_type(A, X).char in "fF")
+
+
+def dense_product(A: Array, X: Array) -> Array:
+    if _one_sum(A, X):
+        return A.dot(X)
+    columns, dtype = len(X), np.promote_types(A.dtype, X.dtype)
     total = np.zeros((len(A), X.shape[1]), np.promote_types(dtype, np.float64))
     for start in range(0, columns, _LONGEST_SUM):
         total += A[:, start : start + _LONGEST_SUM] @ X[start : start + _LONGEST_SUM]

@@ -116,7 +116,7 @@ class SocketLink:
     ) -> "_SocketExchange":
         return _SocketExchange(self, order, dict(zip(ranks, slots, strict=True)))
 
-    def send_share(self, share: memoryview) -> None:
+    def answer(self, share: memoryview, listen: bool) -> None:
         self.send(ROOT, Share(), [share] if share else [])
 
     def close(self) -> None:

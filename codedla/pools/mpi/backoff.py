@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 
 # A rank stays awake for so long after its last message, if it shares its core and if it does not.
 SHARED_SECONDS, OWN_CORE_SECONDS = float(os.environ.get("XS", 1e-3)), 0.1
@@ -16,6 +17,16 @@ class Backoff:
         self.awake_seconds = SHARED_SECONDS
         self.spoke = time.monotonic()  # when a message last left or came; more follow soon
         self.moving = 0.0  # until when a long message may be on its way
+
+    def watch(self, test: Callable[[], bool]) -> bool:
+        """Poll without sleeping, as just after a message. Return False if that is not enough."""
+        self.spoke = time.monotonic()
+        until = self.spoke + self.awake_seconds
+        while not (test() or test() or test() or test()):  # Open MPI may itself yield in each
+            if time.monotonic() >= until:
+                return False
+            os.sched_yield()
+        return True
 
     def pause(self, now: float, until: float) -> None:
         quiet = now - max(self.spoke, self.moving)

@@ -43,7 +43,8 @@ class MpiExchange:
     def wait(self, until: float) -> bool:
         try:
             for request in self._requests:
-                while not request.Test():
+                test = request.Test
+                while not (test() or test() or test() or test()):
                     if (now := time.monotonic()) >= until:
                         return False
                     self._backoff.pause(now, until)
@@ -55,7 +56,7 @@ class MpiExchange:
         return self._count(self._receives)
 
     def finish(self) -> None:
-        self._backoff.spoke = time.monotonic()
+        """The requests are inactive again."""
 
     def hand_over(self) -> None:
         self._handed_over = True

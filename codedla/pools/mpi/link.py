@@ -27,7 +27,7 @@ from mpi4py import MPI
 from codedla.pools.mpi import launcher
 from codedla.pools.mpi.backoff import OWN_CORE_SECONDS, Backoff
 from codedla.pools.mpi.exchange import BODY, HEAD, SHARE, MpiExchange
-from codedla.pools.wire.channels import ORDER_MARK
+from codedla.pools.wire.channels import MOST_ORDER_BYTES, ORDER_MARK
 from codedla.pools.wire.link import Delivery, Route
 from codedla.pools.wire.messages import ROOT, Death, Repeat, Share, flatten, inflate
 from codedla.pools.wire.payloads import Payload, allocate, size
@@ -36,9 +36,9 @@ _INLINE_BYTES = 48 * 1024
 _CHUNK_BYTES = 2**30  # Open MPI refuses counts of 2**31
 _CREDITED_CHUNK_BYTES = 62 * 1024  # a few of MPICH's cells
 _CREDIT = b"+"
-_REPEAT = Repeat()
+_MARK = ORDER_MARK[0]
 
-_BURST = int(os.environ.get("XB", 8))  # MPI moves only a little in each call
+_BURST = 8  # MPI moves only a little in each call
 _SWEEP = 64  # of the peers that sent nothing new, so many are looked at in one go
 # A rank stays awake for as long as a body would take at these rates. One that the receiver
 # copies by itself needs little help.
@@ -81,7 +81,7 @@ class _Incoming:
 
 class _Peer:
     def __init__(self) -> None:
-        self.heads: deque[tuple[MPI.Request, bytearray]] = deque()
+        self.heads: deque[tuple[MPI.Request, bytearray | memoryview]] = deque()
         self.incoming: deque[_Incoming] = deque()
         self.sends: deque[MPI.Request] = deque()
         self.chunks: deque[tuple[memoryview, bool]] = deque()  # and whether a credit answers it
@@ -109,6 +109,7 @@ class MpiLink:
         self._rate = _SINGLE_COPY_BYTES_A_SECOND if alone else _BYTES_A_SECOND
         self._status = MPI.Status()
         self._backoff = Backoff()
+        (self._standby,) = allocate([MOST_ORDER_BYTES])  # no pickled head is nearly so long
         self._failure_check = 0.0 if launcher.fault_tolerant() else math.inf
 
     def send(
@@ -145,15 +146,21 @@ class MpiLink:
             return None
         return MpiExchange(self, self._backoff, ranks, order, slots)
 
-    def send_share(self, share: memoryview) -> None:
+    def answer(self, share: memoryview, listen: bool) -> memoryview | None:
         try:
-            request = self.comm.Isend(share, ROOT, SHARE)
-            if not request.Test():
-                self._peer(ROOT).sends.append(request)
-                self._expect(len(share))
+            send = self.comm.Isend(share, ROOT, SHARE)
+            if listen and not (self._peers or self._arrived):
+                # Nothing is quicker than a receive that is already posted. Stop will match it at
+                # the latest, so it needs no cancelling.
+                head = self.comm.Irecv(self._standby, ROOT, HEAD)
+                if self._backoff.watch(head.Test) and self._standby[0] == _MARK and send.Test():
+                    return self._standby
+                self._peer(ROOT).heads.append((head, self._standby))
+            self._peer(ROOT).sends.append(send)
+            self._expect(len(share))
         except MPI.Exception as error:
             self.note_death(ROOT, error)
-        self._backoff.spoke = time.monotonic()
+        return None
 
     def adopt(self, rank: int, send: MPI.Request, receive: MPI.Request, slot: memoryview) -> None:
         """Take over an exchange's requests. The share is delivered before the rank's next head."""
@@ -207,11 +214,7 @@ class MpiLink:
                     tries -= 1
                 else:
                     head, tries = bytearray(status.Get_count()), 1
-                    request = found.Irecv(head)
-                    if not self._peers and request.Test() and head.startswith(ORDER_MARK):
-                        self._arrived.append((ROOT, _REPEAT, [memoryview(head)]))
-                        return  # at once, since each look may give the core away
-                    self._peer(status.source).heads.append((request, head))
+                    self._peer(status.source).heads.append((found.Irecv(head), head))
                     self._fresh.add(status.source)
         except MPI.Exception as error:
             if error.Get_error_class() not in _FAILED:
@@ -247,12 +250,12 @@ class MpiLink:
     def _read_heads(self, rank: int, peer: _Peer) -> None:
         while peer.heads and peer.heads[0][0].Test():
             head = peer.heads.popleft()[1]
-            if head == _CREDIT:
+            if head[0] == _CREDIT[0]:
                 peer.awaits_credit = False
                 self._expect(_CREDITED_CHUNK_BYTES)
                 continue
-            if head.startswith(ORDER_MARK):  # it never follows an unread body
-                self._arrived.append((rank, _REPEAT, [memoryview(head)]))
+            if head[0] == _MARK:  # it never follows an unread body
+                self._arrived.append((rank, Repeat(), [memoryview(head)]))
                 continue
             flat, urgent, inline, sizes, credit = pickle.loads(head)
             message = inflate(flat)

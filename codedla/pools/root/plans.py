@@ -13,7 +13,7 @@ from codedla import _lateness
 from codedla._checks import Array
 from codedla.pools.root.history import Usual
 from codedla.pools.wire import channels
-from codedla.pools.wire.channels import ORDER, ORDER_MARK, STAMP, Form
+from codedla.pools.wire.channels import MOST_ORDER_BYTES, ORDER, ORDER_MARK, STAMP, Form
 from codedla.pools.wire.link import Exchange, PlanningLink
 from codedla.pools.wire.messages import Channel
 from codedla.pools.wire.payloads import allocate
@@ -21,7 +21,7 @@ from codedla.pools.work import Collector
 
 # Rounds that are longer or larger gain nothing from a plan, and lose the streaming of pieces.
 _LONGEST_SECONDS = 0.5
-_MOST_ORDER_BYTES, _MOST_SHARES_BYTES = 2**21, 2**24
+_MOST_SHARES_BYTES = 2**24
 _MOST_PLANS = 6  # for one crew
 _MOST_MISFITS = 4
 _PACE_BYTES = 16
@@ -81,7 +81,7 @@ class Plan:
 
     def open(self, link: PlanningLink, numbers: dict[int, int], collector: Collector) -> bool:
         """Make the buffers, and say whether the link can carry them."""
-        if self.order_bytes > _MOST_ORDER_BYTES or self.shares_bytes > _MOST_SHARES_BYTES:
+        if self.order_bytes > MOST_ORDER_BYTES or self.shares_bytes > _MOST_SHARES_BYTES:
             return False
         self._order, self._memory = allocate([self.order_bytes, self.shares_bytes])
         self._request = np.ndarray(*self._form, self._order, ORDER.size)
@@ -105,7 +105,7 @@ class Plan:
             pace_at = self._paces_at + _PACE_BYTES * place if self._emulated else None
             wanted = self.wanted[worker]
             found[worker] = Channel(
-                self._key, self.number, self._form, wanted, forms, pace_at, gather
+                self._key, self.number, self.order_bytes, self._form, wanted, forms, pace_at, gather
             )
         return found
 

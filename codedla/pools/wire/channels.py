@@ -14,6 +14,7 @@ from codedla._checks import Array
 ORDER_MARK = b"\x01"  # which no pickle begins with
 ORDER = struct.Struct("<cxxxiqq8x")  # the mark, the channel's number, the block's key, the serial
 STAMP = struct.Struct("<qq")  # a share's serial, and how many pieces overran their emulated time
+MOST_ORDER_BYTES = 2**21
 _ALIGNMENT = 16
 
 ArrayForm: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]

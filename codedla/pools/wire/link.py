@@ -57,5 +57,9 @@ class PlanningLink(Link, Protocol):
     ) -> Exchange | None:
         """Return None if so long an order could hold up others, should its worker be frozen."""
 
-    def send_share(self, share: memoryview) -> None:
-        """Answer a Repeat. The memory may be rewritten once the next order has come."""
+    def answer(self, share: memoryview, listen: bool) -> memoryview | None:
+        """Answer a Repeat. The share may be rewritten once the next order has come.
+
+        With ``listen``, it may wait a little and return that order, which lasts until the next
+        call. Whatever else comes is left for `receive`.
+        """

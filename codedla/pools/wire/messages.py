@@ -90,6 +90,7 @@ class Channel(NamedTuple):
 
     key: int
     number: int
+    order_bytes: int
     request: ArrayForm
     wanted: list[int]  # redundant pieces to do after its own
     values: dict[int, Form]  # by piece, in the order of work

@@ -2,6 +2,7 @@
 
 import contextlib
 import traceback
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -28,9 +29,9 @@ from codedla.pools.wire.messages import (
 )
 from codedla.pools.wire.payloads import Payload, unpack
 from codedla.pools.work import Block
-from codedla.pools.worker.inbox import Inbox
+from codedla.pools.worker.inbox import CutShort, Inbox
 from codedla.pools.worker.mailbox import Mailbox
-from codedla.pools.worker.planned import PlannedShare
+from codedla.pools.worker.planned import EMPTY, Misfit, PlannedShare
 from codedla.pools.worker.stream import Stream
 
 
@@ -83,7 +84,7 @@ class Worker:
         return hosts.limited_threads(welcome.threads)
 
     def _open(self, channel: Channel) -> None:
-        share = PlannedShare(channel, cast(PlanningLink, self._link), self._inbox)
+        share = PlannedShare(channel, self._inbox)
         self._channels.setdefault(channel.key, {})[channel.number] = share
 
     def _obey(self, order: Store | Task, payload: Payload) -> None:
@@ -91,23 +92,35 @@ class Worker:
         for key in order.drops:
             self._blocks.pop(key, None)
             self._channels.pop(key, None)
-        try:
-            if isinstance(order, Task):
-                self._work(order, unpack(payload) if payload else None)
-            else:
-                self._store(order, payload)
-        except BaseException as error:
-            self._fail(order.serial, error)
+        action = self._start if isinstance(order, Task) else self._store
+        self._attempt(order.serial, action, order, payload)
 
-    def _repeat(self, order: memoryview) -> None:
-        _, number, key, serial = ORDER.unpack_from(order)
-        share, block = self._channels[key][number], self._blocks[key]
-        request = np.ndarray(share.shape, share.dtype, order, ORDER.size)
+    def _start(self, task: Task, payload: Payload) -> None:
+        self._work(task, unpack(payload) if payload else None)
+
+    def _repeat(self, order: memoryview | None) -> None:
+        """Answer planned rounds, until the root says something else."""
+        link, unread = cast(PlanningLink, self._link), self._inbox.unread
+        while order is not None:
+            _, number, key, serial = ORDER.unpack_from(order)
+            planned = self._channels[key][number]
+            try:
+                share = planned.compute(self._blocks[key], order, serial)
+            except BaseException as error:
+                link.answer(EMPTY, listen=False)
+                if isinstance(error, Misfit):
+                    self._attempt(serial, self._work, planned.task(), planned.request())
+                elif not isinstance(error, CutShort):
+                    self._fail(serial, error)
+                return
+            order = link.answer(share, listen=not unread)
+        if isinstance(self._inbox.peek(), More):
+            stream = self._stream(planned.task())
+            self._attempt(serial, self._help, stream, self._blocks[key], planned.request())
+
+    def _attempt(self, serial: int, action: Callable[..., None], *arguments: Any) -> None:
         try:
-            if not share.send(block, request, order, serial):
-                self._work(share.task(order, serial), request)
-            elif isinstance(self._inbox.peek(), More):
-                self._help(self._stream(share.task(order, serial)), block, request)
+            action(*arguments)
         except BaseException as error:
             self._fail(serial, error)
 
@@ -119,6 +132,8 @@ class Worker:
     def _store(self, order: Store, payload: Payload) -> None:
         if order.key is not None:
             self._blocks[order.key] = unpack(payload)(self._blocks.get(order.key))
+            for share in self._channels.get(order.key, {}).values():
+                share.writers = None
         mailed = self._mailbox.bytes_since_asked()
         self._link.send(ROOT, Reply(order.serial, int(Stage.DONE), [], 0, 0.0, mailed))
 

@@ -1,73 +1,95 @@
 """A worker's end of a planned round: its pieces go into one buffer, which is sent whole."""
 
 import struct
-from typing import Any
+import time
+from collections.abc import Callable
 
+import numpy as np
+
+from codedla._checks import Array
 from codedla.pools.wire import channels
-from codedla.pools.wire.channels import STAMP
-from codedla.pools.wire.link import PlanningLink
+from codedla.pools.wire.channels import ORDER, STAMP
 from codedla.pools.wire.messages import Channel, Task
 from codedla.pools.wire.payloads import allocate
-from codedla.pools.work import Block, Step, Work
+from codedla.pools.work import Block, DirectBlock, Step, Work
 from codedla.pools.worker.inbox import CutShort, Inbox
 from codedla.pools.worker.pacing import Pacer
 
-_EMPTY = memoryview(b"")
+EMPTY = memoryview(b"")
+_LOOK_SECONDS = 4e-3
 
 
-class _Misfit(Exception):
+class Misfit(Exception):
     """The work does not go as planned."""
 
 
 class PlannedShare:
-    def __init__(self, channel: Channel, link: PlanningLink, inbox: Inbox) -> None:
-        self._channel, self._link, self._inbox = channel, link, inbox
-        self.shape, self.dtype = channel.request
+    def __init__(self, channel: Channel, inbox: Inbox) -> None:
+        self._channel, self._inbox = channel, inbox
         forms = list(channel.values.values())
-        (self._memory,) = allocate([STAMP.size + channels.length(forms)])
-        rooms = channels.views(forms, self._memory[STAMP.size :])
+        sizes = [channel.order_bytes, STAMP.size + channels.length(forms)]
+        self._order, self._share = allocate(sizes)
+        self._request = np.ndarray(*channel.request, self._order, ORDER.size)
+        rooms = channels.views(forms, self._share[STAMP.size :])
         self._rooms = dict(zip(channel.values, rooms, strict=True))
-        self._written = self._overruns = 0
+        self.writers: list[Callable[[], object]] | None = None  # to be reset by an update
 
-    def send(self, block: Block, request: Any, order: memoryview, serial: int) -> bool:
-        """Answer an order, with an empty share if need be. Return False to have it done anew."""
-        share = _EMPTY
-        try:
-            self._written = self._overruns = 0
-            pacer = None if self._channel.pace_at is None else Pacer(self._pace(order), self._inbox)
-            self._fill(block.own(request), pacer)
-            if self._channel.wanted:
-                self._fill(block.extra(request, self._channel.wanted), pacer)
-            if self._written != len(self._rooms):
-                return False
-            STAMP.pack_into(self._memory, 0, serial, self._overruns)
-            share = self._memory
-        except _Misfit:
-            return False
-        except CutShort:
-            pass
-        finally:
-            self._link.send_share(share)
-        return True
+    def compute(self, block: Block, order: memoryview, serial: int) -> memoryview:
+        """Return the share that answers an order."""
+        self._order[:] = order[: len(self._order)]
+        overruns = 0
+        if self.writers is None:
+            overruns = self._step_through(block)
+        elif len(self.writers) == 1:
+            self.writers[0]()
+        else:
+            self._write(self.writers)
+        STAMP.pack_into(self._share, 0, serial, overruns)
+        return self._share
 
-    def task(self, order: memoryview, serial: int) -> Task:
-        """Return the Task that an order stands for."""
-        return Task(serial, [], self._channel.key, self._pace(order), self._channel.gather)
+    def task(self) -> Task:
+        """Return the Task that the last order stands for."""
+        channel, (*_, serial) = self._channel, ORDER.unpack_from(self._order)
+        at = channel.pace_at
+        pace = None if at is None else struct.unpack_from("d", self._order, at)[0]
+        return Task(serial, [], channel.key, pace, channel.gather)
 
-    def _pace(self, order: memoryview) -> float | None:
-        at = self._channel.pace_at
-        return None if at is None else struct.unpack_from("d", order, at)[0]
+    def request(self) -> Array:
+        return self._request.copy()  # a user's function may keep it
 
-    def _fill(self, work: Work, pacer: Pacer | None) -> None:
+    def _write(self, writers: list[Callable[[], object]]) -> None:
+        look = time.monotonic() + _LOOK_SECONDS
+        for writer in writers:
+            if time.monotonic() > look:
+                self._inbox.look()
+                look = time.monotonic() + _LOOK_SECONDS
+            writer()
+
+    def _step_through(self, block: Block) -> int:
+        """Work as in an ordinary round, and return how many pieces overran their pace."""
+        request, paced = self.request(), self._channel.pace_at is not None
+        pacer = Pacer(self.task().pace if paced else None, self._inbox)
+        overran = self._fill(block.own(request), pacer)
+        if self._channel.wanted:
+            overran += self._fill(block.extra(request, self._channel.wanted), pacer)
+        if len(overran) != len(self._rooms):
+            raise Misfit
+        if not paced and isinstance(block, DirectBlock):
+            self.writers = block.writers(self._request, self._rooms)
+        return sum(overran)
+
+    def _fill(self, work: Work, pacer: Pacer) -> list[bool]:
+        """Return, for each piece, whether it overran."""
         if self._inbox.unread:
             raise CutShort
+        overran = []
         for step in work:
-            if type(step) is Step:
-                if not channels.write(step.value, self._rooms.get(step.piece, _EMPTY)):
-                    raise _Misfit
-                self._written += 1
-            if pacer is not None:
-                self._overruns += pacer.spend_on(step)
-            if type(step) is Step and step.last:
-                return
+            late = pacer.spend_on(step)
+            if isinstance(step, Step):
+                if not channels.write(step.value, self._rooms.get(step.piece, EMPTY)):
+                    raise Misfit
+                overran.append(late)
+                if step.last:
+                    break
             self._inbox.glance()
+        return overran
