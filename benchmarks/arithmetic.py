@@ -1,122 +1,133 @@
-"""Calm rounds and set-up with real arithmetic, beside hand-written mpi4py code.
+"""Products with real arithmetic, beside the blocking Bcast, multiply and Gatherv that a user writes.
 
-The baseline's ranks poll and sleep as codedla's do, since a blocking call would spin on a
-crowded machine and flatter us. It takes turns with codedla in one job.
+The two take turns in one job, and each figure is the median over the turns of the mean round.
 """
 
+import contextlib
 import os
 import statistics
+import sys
 import time
-from collections import defaultdict
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from harness import at_most, check_product, header, row, under_mpiexec
+from harness import at_most, check_product, header, is_rank, launch, mpi_name, row, stopping
 
 import codedla
 
-WORKERS, STRAGGLERS, TURNS = 8, 2, 15
-CASES = {(8192, 4096): {1: 40, 32: 10}, (800, 100): {1: 300}}  # rounds a turn, by vectors
+TURNS, WARM_UP = 15, 5
 
 
-def wait(requests: list[Any]) -> None:
-    start = time.perf_counter()
-    while not any(type(requests[0]).Testall(requests) for _ in range(max(8, 2 * len(requests)))):
-        waited = time.perf_counter() - start
-        if waited < 2e-4:
-            os.sched_yield()
-        else:
-            time.sleep(min(waited / 8, 1e-3))
+class Case(NamedTuple):
+    ranks: int
+    shape: tuple[int, int]
+    stragglers: int
+    rounds: int  # in a turn
+    target: float | None  # on Open MPI: against plain MPI, or with a stopped worker against calm
+    vectors: int = 1
+    stopped: bool = False
+
+    def __str__(self) -> str:
+        vectors = f", {self.vectors} vectors" if self.vectors > 1 else ""
+        return f"{self.ranks} ranks, {self.shape[0]} x {self.shape[1]}{vectors}"
 
 
-def plain(comm: Any, A: np.ndarray, xs: dict[int, np.ndarray], rounds: dict[int, int]) -> dict:
-    """Scatter, then broadcast, multiply and gather. A is filled on the root only."""
-    workers, times = range(1, comm.size), {}
-    wait([comm.Ibarrier()])
-    start = time.perf_counter()
+CASES = [
+    Case(2, (600, 1024), 0, 1000, 1.3),
+    Case(2, (2000, 2048), 0, 300, 1.05),
+    Case(9, (800, 100), 2, 1000, 2),
+    Case(9, (8192, 4096), 2, 50, 1.05),
+    Case(9, (8192, 4096), 2, 10, None, vectors=32),
+    Case(9, (8192, 1024), 2, 200, 1.25, stopped=True),
+]
+
+
+def timed(case: Case, multiply: Callable[[], Any], victim: int | None) -> list[float]:
+    """Return the mean round when calm, and then with the stopped worker if the case has one."""
+    for _ in range(WARM_UP):
+        multiply()
+    means = []
+    for stop in [False, True][: 1 + case.stopped]:
+        with stopping(victim) if stop and victim else contextlib.nullcontext():
+            start = time.perf_counter()
+            for _ in range(case.rounds):
+                multiply()
+            means.append((time.perf_counter() - start) / case.rounds)
+    return means
+
+
+def plain(comm: Any, case: Case, A: np.ndarray, x: np.ndarray, victim: int | None) -> list[float]:
+    height = case.shape[0] // (comm.size - 1)
+    counts = np.array([0] + [height] * (comm.size - 1))
+    block = np.empty((counts[comm.rank], case.shape[1]))
+    comm.Scatterv([A, counts * case.shape[1]] if comm.rank == 0 else None, block)
+    sizes, nothing = (counts * case.vectors).tolist(), np.empty(0)
+
+    def root() -> np.ndarray:
+        y = np.empty((case.shape[0], *x.shape[1:]))
+        comm.Bcast(x)
+        comm.Gatherv(nothing, [y, sizes])
+        return y
+
+    def worker() -> None:
+        comm.Bcast(x)
+        comm.Gatherv(block @ x, None)
+
+    multiply = worker if comm.rank else root
+    means, y = timed(case, multiply, victim), multiply()
     if comm.rank == 0:
-        wait([comm.Isend(part, w) for w, part in zip(workers, np.split(A, WORKERS), strict=True)])
-    else:
-        block = np.empty((len(A) // WORKERS, A.shape[1]))
-        wait([comm.Irecv(block, 0)])
-    wait([comm.Ibarrier()])
-    times["set-up"] = time.perf_counter() - start
-    for vectors, x in xs.items():
-        start = time.perf_counter()
-        for _ in range(rounds[vectors]):
-            if comm.rank == 0:
-                y = np.empty((len(A), vectors))
-                parts = zip(workers, np.split(y, WORKERS), strict=True)
-                wait([comm.Isend(x, w) for w in workers] + [comm.Irecv(p, w) for w, p in parts])
-            else:
-                wait([comm.Irecv(x, 0)])
-                wait([comm.Isend(block @ x, 0)])
-        times[vectors] = (time.perf_counter() - start) / rounds[vectors]
-        if comm.rank == 0:
-            check_product(y, A, x)
-        wait([comm.Ibarrier()])
-    return times
-
-
-def coded(pool: Any, A: np.ndarray, xs: dict[int, np.ndarray], rounds: dict[int, int]) -> dict:
-    start = time.perf_counter()
-    matrix = codedla.CodedMatrix(pool, A, stragglers=STRAGGLERS)
-    times: dict = {"set-up": time.perf_counter() - start}
-    for vectors, x in xs.items():
-        start = time.perf_counter()
-        for _ in range(rounds[vectors]):
-            y = matrix @ x
-        times[vectors] = (time.perf_counter() - start) / rounds[vectors]
         check_product(y, A, x)
-    code = pool.report().to_dict()["codes"][0]
-    n = WORKERS * code["pieces"]
-    k = round(n * code["rate"])
-    weights, data = np.ones((n - k, k)), A.reshape(k, -1)
-    start = time.perf_counter()
-    weights @ data
-    times["encoding"] = time.perf_counter() - start
-    return times
+    return means
 
 
-def main() -> None:
-    under_mpiexec(WORKERS + 1)
+def coded(pool: Any, case: Case, A: np.ndarray, x: np.ndarray, victim: int) -> list[float]:
+    matrix = codedla.CodedMatrix(pool, A, stragglers=case.stragglers)
+    means = timed(case, lambda: matrix @ x, victim)
+    check_product(matrix @ x, A, x)
+    return means
+
+
+def measure(case: Case) -> None:
     from mpi4py import MPI
 
     comm, random = MPI.COMM_WORLD, np.random.default_rng(0)
+    x = random.standard_normal((case.shape[1], case.vectors) if case.vectors > 1 else case.shape[1])
+    A = random.standard_normal(case.shape if comm.rank == 0 else (0, 0))
+    pids, turns = comm.gather(os.getpid()), []
+    for turn in range(TURNS):
+        victim = pids[1 + turn % (comm.size - 1)] if comm.rank == 0 else None
+        theirs = plain(comm, case, A, x, victim)
+        ours = codedla.run(lambda pool, victim=victim: coded(pool, case, A, x, victim))
+        turns.append([*theirs, *(ours or [])])
     if comm.rank == 0:
-        header("work", "mpi4py, ms", "codedla, ms", "ratio")
-    for shape, rounds in CASES.items():
-        A = random.standard_normal(shape) if comm.rank == 0 else np.empty(shape)
-        xs = {vectors: random.standard_normal((shape[1], vectors)) for vectors in rounds}
-        seen = defaultdict(list)
-        for _ in range(TURNS):
-            theirs = plain(comm, A, xs, rounds)
-            ours = codedla.run(lambda pool, case=(A, xs, rounds): coded(pool, *case))
-            for who, times in (("theirs", theirs), ("ours", ours or {})):
-                for what, seconds in times.items():
-                    seen[who, what].append(1e3 * seconds)
-        if comm.rank != 0:
-            continue
-        ms = {key: statistics.median(values) for key, values in seen.items()}
-        name, large = f"{shape[0]} x {shape[1]}", shape[0] > 1000
-        for vectors in rounds:
-            theirs, ours = ms["theirs", vectors], ms["ours", vectors]
-            ratio = at_most(ours / theirs, 1.15) if large else ours / theirs
-            row(f"{name}, {vectors} vector{'s' * (vectors > 1)}", theirs, ours, ratio)
-        if large:
-            scatter, encoding, ours = (
-                ms["theirs", "set-up"],
-                ms["ours", "encoding"],
-                ms["ours", "set-up"],
-            )
-            base = f"{scatter:.3g} to scatter, {encoding:.3g} to encode"
-            row(f"{name}, set-up", base, ours, at_most(ours / (scatter + encoding), 2))
-            row(
-                "the same, against 2 x scatter + encode",
-                "",
-                "",
-                at_most(ours / (2 * scatter + encoding), 1),
-            )
+        show(case, [1e3 * statistics.median(column) for column in zip(*turns, strict=True)])
+
+
+def show(case: Case, ms: list[float]) -> None:
+    target = case.target if mpi_name() == "Open MPI" else None
+    if case.stopped:
+        theirs, theirs_stopped, ours, ours_stopped = ms
+        row(case, theirs, ours, f"{ours / theirs:.2f}")
+        row(
+            "the same, one worker stopped",
+            theirs_stopped,
+            ours_stopped,
+            f"{ours_stopped / theirs_stopped:.2f}",
+        )
+        print(at_most(ours_stopped / ours, 1.25))
+    else:
+        theirs, ours = ms
+        row(case, theirs, ours, at_most(ours / theirs, target) if target else ours / theirs)
+
+
+def main() -> None:
+    if is_rank():
+        measure(CASES[int(sys.argv[1])])
+        return
+    header(f"work, on {mpi_name()}", "plain MPI, ms", "codedla, ms", "ratio")
+    for number in map(int, sys.argv[1:]) if sys.argv[1:] else range(len(CASES)):
+        launch(CASES[number].ranks, [number])
 
 
 if __name__ == "__main__":

@@ -1,20 +1,32 @@
 """What the benchmarks share: timing side by side, starting MPI, and printing against targets."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import numpy as np
 
 DATA = Path(os.environ.get("CODEDLA_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 DOCS = Path(__file__).parents[1] / "docs"
+_STOPPER = """
+import os, signal, sys, time
+print(flush=True)
+while True:
+    os.kill(int(sys.argv[1]), signal.SIGSTOP)
+    time.sleep(0.08)
+    os.kill(int(sys.argv[1]), signal.SIGCONT)
+    time.sleep(0.02)
+"""
 
 
 def require_data(*modules: str) -> None:
@@ -25,10 +37,19 @@ def require_data(*modules: str) -> None:
         sys.exit()
 
 
+def is_rank() -> bool:
+    return "PMI_RANK" in os.environ or "PMIX_RANK" in os.environ
+
+
 def under_mpiexec(ranks: int, seconds: int = 600) -> None:
     """Start this script again under mpiexec and exit with its status, unless it is a rank."""
-    if "PMI_RANK" in os.environ or "PMIX_RANK" in os.environ:
-        return
+    if not is_rank():
+        launch(ranks, sys.argv[1:], seconds)
+        sys.exit()
+
+
+def launch(ranks: int, arguments: Sequence[object], seconds: int = 600) -> None:
+    """Run this script under mpiexec, and exit if that fails."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     launcher = shutil.which("mpiexec", path=path) or sys.exit("mpiexec was not found")
     environment = {
@@ -38,8 +59,32 @@ def under_mpiexec(ranks: int, seconds: int = 600) -> None:
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     }
-    command = ["timeout", str(seconds), launcher, "-n", str(ranks), sys.executable, *sys.argv]
-    sys.exit(subprocess.call(command, env=environment))
+    command = ["timeout", str(seconds), launcher, "-n", str(ranks), sys.executable, sys.argv[0]]
+    if status := subprocess.call([*command, *map(str, arguments)], env=environment):
+        sys.exit(status)
+
+
+def mpi_name() -> str:
+    """Return the MPI library's name, without starting it."""
+    import mpi4py
+
+    mpi4py.rc.initialize = is_rank()
+    from mpi4py import MPI
+
+    return MPI.get_vendor()[0]
+
+
+@contextlib.contextmanager
+def stopping(pid: int) -> Iterator[None]:
+    """Have another process stop this one with SIGSTOP, for 80 ms in every 100."""
+    with subprocess.Popen([sys.executable, "-c", _STOPPER, str(pid)], stdout=PIPE) as stopper:
+        try:
+            stopper.stdout.readline()
+            yield
+        finally:
+            stopper.kill()
+            stopper.wait()
+            os.kill(pid, signal.SIGCONT)
 
 
 def side_by_side(

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 # A rank stays awake for so long after its last message, if it shares its core and if it does not.
-SHARED_SECONDS, OWN_CORE_SECONDS = float(os.environ.get("XS", 1e-3)), 0.1
+SHARED_SECONDS, OWN_CORE_SECONDS = 5e-3, 0.1
 _NAP_SHARE, _LONGEST_NAP = 1 / 16, 5e-4
 _IDLE_SECONDS, _IDLE_NAP = 0.5, 4e-3
 
