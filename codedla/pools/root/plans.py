@@ -11,7 +11,7 @@ import numpy as np
 
 from codedla import _lateness
 from codedla._checks import Array
-from codedla.pools.root.history import Usual
+from codedla._lateness import Usual
 from codedla.pools.wire import channels
 from codedla.pools.wire.channels import MOST_ORDER_BYTES, ORDER, ORDER_MARK, STAMP, Form
 from codedla.pools.wire.link import Exchange, PlanningLink

@@ -9,7 +9,7 @@ import time
 from typing import Any, NamedTuple
 
 from codedla._errors import CodedlaError, DecodeError, RoundTimeout
-from codedla.pools.root.history import History, Usual
+from codedla._lateness import History, Usual
 from codedla.pools.root.patience import Patience
 from codedla.pools.root.plans import Lesson, Plan
 from codedla.pools.root.roll_call import RollCall

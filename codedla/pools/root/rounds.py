@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from codedla._checks import Array
-from codedla.pools.root.history import History, Usual
+from codedla._lateness import History, Usual
 from codedla.pools.root.plans import Lesson, Occasion, Plan, Plans
 from codedla.pools.root.root import Root
 from codedla.pools.root.round import Round, Setting
