@@ -83,7 +83,7 @@ def server(tmp_path_factory):
 def config(server):
     """The bucket must be empty after each test."""
     endpoint, client = server
-    general = {"backend": "localhost", "storage": "minio", "monitoring_interval": 0.1}
+    general = {"backend": "localhost", "storage": "minio"}
     keys = {"access_key_id": KEY, "secret_access_key": SECRET}
     yield {
         "lithops": general | {"telemetry": False},
@@ -117,6 +117,48 @@ def test_a_polar_product_with_one_call_held_and_one_dead(config, tmp_path, caplo
         assert column(pool, "late_rounds").tolist() == [1, 0, 1, 0]
     assert (tmp_path / "held").exists()
     assert "a call to worker 2" in caplog.text
+
+
+def test_finished_calls_are_forgotten_and_late_ones_give_only_their_errors(
+    config, tmp_path, monkeypatch
+):
+    def hold_back(block):
+        def own(request, plain=block.own):
+            while not (tmp_path / "gate").exists():
+                time.sleep(0.01)
+            if (tmp_path / "fail").exists():
+                raise ValueError("a long story " * 2000)
+            return plain(request)
+
+        block.own = own
+        return block
+
+    def let_finish():
+        (tmp_path / "gate").touch()
+        until(lambda: all(future.ready for *_, future in link._pending), 60)
+        link._collect()
+        (tmp_path / "gate").unlink()
+
+    A, X = normal((40, 5)), normal((5, 400))
+    with codedla.ServerlessPool(2, config=config, timeout=120) as pool:
+        link, coded = pool._link, codedla.CodedMatrix(pool, A)
+        monitor = link._executor.job_monitor
+        coded._products[0]._crew.store([{0: hold_back}])
+        assert_product(coded @ X, A, X)
+        assert link._pending
+        downloads = []
+        with monkeypatch.context() as patch:
+            storage = link._executor.internal_storage
+            patch.setattr(storage, "get_call_output", lambda *call: downloads.append(call))
+            let_finish()
+        assert downloads == []
+        assert not monitor.monitor.tracked_futures()
+        assert monitor.monitor.monitoring_interval == 0.1
+        (tmp_path / "fail").touch()
+        assert_product(coded @ X, A, X)
+        let_finish()
+        with pytest.raises(codedla.WorkerError, match="a long story"):
+            coded @ X
 
 
 def test_a_least_squares_fit(config):

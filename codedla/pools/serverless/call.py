@@ -23,6 +23,10 @@ class Call(NamedTuple):
     path: list[str]  # where modules are, if it runs on the root's machine
 
 
+class Failed(Exception):
+    """Carries a Failure in the call's status, so that it is seen without a download."""
+
+
 def joined(payload: Payload) -> bytes:
     sizes = np.array([len(payload), *(part.nbytes for part in payload)], "<i8")
     return b"".join([sizes.tobytes(), *payload])
@@ -30,7 +34,8 @@ def joined(payload: Payload) -> bytes:
 
 def split(body: bytes) -> Payload:
     sizes = np.frombuffer(body, "<i8", int.from_bytes(body[:8], "little"), 8).tolist()
-    payload, start = payloads.allocate(sizes), 8 * (1 + len(sizes))
+    payload = payloads.allocate(sizes)
+    start = 8 * (1 + len(sizes))
     for part in payload:
         part[:] = memoryview(body)[start : start + len(part)]
         start += len(part)
@@ -38,7 +43,7 @@ def split(body: bytes) -> Payload:
 
 
 def run(call: Call, storage: Any) -> Any:
-    """Return the pieces and their values' payload, or a Failure. Lithops passes ``storage``.
+    """Return the pieces and their values' payload, or raise `Failed`. Lithops passes ``storage``.
 
     An error of the storage is left to Lithops, and so becomes an erasure.
     """
@@ -46,7 +51,8 @@ def run(call: Call, storage: Any) -> Any:
     bodies = [storage.get_object(call.bucket, key) for key in (call.request, *call.updates)]
     try:
         with np.errstate(all="ignore"):
-            request, block = payloads.unpack(split(bodies.pop(0))), None
+            request = payloads.unpack(split(bodies.pop(0)))
+            block = None
             while bodies:
                 block = payloads.unpack(split(bodies.pop(0)))(block)
             block = request if block is None else block
@@ -54,4 +60,5 @@ def run(call: Call, storage: Any) -> Any:
             done = {step.piece: step.value for step in work if isinstance(step, Step)}
             return list(done), joined(payloads.pack(list(done.values())))
     except BaseException as error:
-        return failure(call.serial, error)
+        report = failure(call.serial, error)
+    raise Failed(report)  # out here it has no context, which might not pickle

@@ -14,14 +14,12 @@ from typing import Any
 
 from codedla._errors import CodedlaError
 from codedla.pools.hosts import Place
-from codedla.pools.serverless import call as serverless_call
-from codedla.pools.serverless.call import Call
+from codedla.pools.serverless.call import Call, Failed, joined, run, split
 from codedla.pools.wire.link import Delivery, Route
 from codedla.pools.wire.messages import (
     Bye,
     End,
     Erased,
-    Failure,
     Hello,
     More,
     Reply,
@@ -32,17 +30,21 @@ from codedla.pools.wire.messages import (
 )
 from codedla.pools.wire.payloads import Payload
 
-_POLL_SECONDS, _UPLOADS = 0.02, 16
-_JOBS, _RUNTIMES = "lithops.jobs", "lithops.runtimes"
+_POLL_SECONDS = 0.02
+_UPLOADS = 16
+_JOBS = "lithops.jobs"
+_RUNTIMES = "lithops.runtimes"
 
 
 class ServerlessLink:
     route: Route = None
 
     def __init__(self, executor: Any) -> None:
-        self.asleep = self.patient = False
-        self._executor, self._storage = executor, executor.storage
-        self._bucket, self._prefix = self._storage.bucket, f"codedla/{secrets.token_hex(8)}"
+        self.asleep = False
+        self._executor = executor
+        self._storage = executor.storage
+        self._bucket = self._storage.bucket
+        self._prefix = f"codedla/{secrets.token_hex(8)}"
         self._local = executor.backend == "localhost"
         self._runtimes = set(self._storage.list_keys(self._bucket, _RUNTIMES))
         self._threads = ThreadPoolExecutor(_UPLOADS)
@@ -99,7 +101,8 @@ class ServerlessLink:
                 self._collect()
         except Exception as error:
             raise CodedlaError(f"Lithops or its storage failed: {error}") from error
-        arrived, self._arrived = self._arrived, []
+        arrived = self._arrived
+        self._arrived = []
         return arrived
 
     def close(self) -> None:
@@ -121,7 +124,8 @@ class ServerlessLink:
             self._storage.delete_objects(self._bucket, keys)
 
     def _put(self, name: str, payload: Payload) -> str:
-        key, body = f"{self._prefix}/{name}", serverless_call.joined(payload)
+        key = f"{self._prefix}/{name}"
+        body = joined(payload)
         self._uploads.append(
             self._threads.submit(self._storage.put_object, self._bucket, key, body)
         )
@@ -131,7 +135,8 @@ class ServerlessLink:
         """Store a request once, however many workers get it."""
         if serial != self._serial:
             self._garbage += [key for _, key in self._requests.values()]
-            self._serial, self._requests = serial, {}
+            self._serial = serial
+            self._requests = {}
         if id(payload) not in self._requests:
             self._requests[id(payload)] = payload, self._put(f"{serial}-{rank}", payload)
         return self._requests[id(payload)][1]
@@ -150,33 +155,40 @@ class ServerlessLink:
         self._unsent = []
         if calls:
             arguments = [{"call": call} for _, call in calls]
-            futures = self._executor.map(
-                serverless_call.run, arguments, chunksize=1, include_modules=None
-            )
+            futures = self._executor.map(run, arguments, chunksize=1, include_modules=None)
             self._pending += [(*each, future) for each, future in zip(calls, futures, strict=True)]
             self._executor.futures.clear()  # or it would keep every result
-        garbage, self._garbage = self._garbage, []
+        garbage = self._garbage
+        self._garbage = []
         self._delete(garbage)
 
     def _collect(self) -> None:
-        pending, self._pending = self._pending, []
+        pending = self._pending
+        self._pending = []
+        finished = []
         for rank, call, future in pending:
             if future.ready or future.success or future.done:
                 self._finish(rank, call, future)
+                finished.append(future)
             else:
                 self._pending.append((rank, call, future))
+        if finished:  # or the monitor would keep their results, and list their jobs in each poll
+            self._executor.job_monitor.remove(finished)
 
     def _finish(self, rank: int, call: Call, future: Any) -> None:
-        result = future.result(False, self._executor.internal_storage)
-        if isinstance(result, Failure):
-            self._arrived.append((rank, result, []))
-        elif self._current.get(rank) is not call:
+        future.status(False, self._executor.internal_storage)
+        raised = getattr(future, "_exception", None)
+        error = raised[1] if isinstance(raised, tuple) else None
+        if isinstance(error, Failed):
+            self._arrived.append((rank, error.args[0], []))
             return
-        elif future.error or result is None:  # its `success` is true even then
-            cause = getattr(future, "_exception", None)
-            text = f"{cause[0].__name__}: {cause[1]}" if isinstance(cause, tuple) else "no result"
+        if self._current.get(rank) is not call:  # its result is not worth the download
+            return
+        result = future.result(False, self._executor.internal_storage)
+        if future.error or result is None:  # its `success` is true even then
+            text = "no result" if error is None else f"{type(error).__name__}: {error}"
             self._arrived.append((rank, Erased(call.serial, text), []))
         else:
             stage = Stage.HELD if call.wanted is None else Stage.DONE
             reply = Reply(call.serial, stage, result[0], 0, 1.0)
-            self._arrived.append((rank, reply, serverless_call.split(result[1])))
+            self._arrived.append((rank, reply, split(result[1])))

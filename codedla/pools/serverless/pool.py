@@ -17,6 +17,7 @@ from codedla.pools.root.root import Root
 from codedla.pools.serverless.link import ServerlessLink
 
 _MOST_WORKERS = 100_000
+_MONITORING_SECONDS = 0.1  # Lithops' own 2 would be most of a round
 
 
 class ServerlessPool(OwningPool):
@@ -80,6 +81,7 @@ def _executor(config: Any) -> Any:
     config = {name: copy.deepcopy(section or {}) for name, section in config.items()}
     # Lithops' cleaner is a detached process, which would still be at work after `close`.
     config.setdefault("lithops", {})["data_cleaner"] = False
+    config["lithops"].setdefault("monitoring_interval", _MONITORING_SECONDS)
     config.setdefault("localhost", {}).setdefault("runtime", sys.executable)
     if not (logger := logging.getLogger("lithops")).handlers:
         logger.addHandler(logging.NullHandler())  # or it prints its warnings
