@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla.drivers.operands.operand import Operand
 from codedla.models import labels
 
 
@@ -47,13 +48,13 @@ class PoolEstimator(BaseEstimator):
 
     def _training_data(self, X: Any, y: Any, stacklevel: int) -> tuple[Any, Array]:
         labels.warn_if_reordered(X, stacklevel + 1, y=y)
-        X = _unmasked("X", X)
-        y = _unmasked("y", y)
+        X = _as_meant("X", X)
+        y = _as_meant("y", y)
         return validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
 
     def _new_data(self, X: Any, fitted: str) -> Any:
         check_is_fitted(self, fitted)
-        return validate_data(self, _unmasked("X", X), accept_sparse=["csr", "csc"], reset=False)
+        return validate_data(self, _as_meant("X", X), accept_sparse=["csr", "csc"], reset=False)
 
     def _warn_unconverged(
         self, iterations: int, max_iter: int, stacklevel: int, advice: str = ""
@@ -69,6 +70,8 @@ class PoolEstimator(BaseEstimator):
         )
 
 
-def _unmasked(name: str, values: Any) -> Any:
-    """scikit-learn would drop a mask, and use the values under it."""
+def _as_meant(name: str, values: Any) -> Any:
+    """scikit-learn would drop a mask, and add up repeated sparse entries in their narrow type."""
+    if _checks.sparse(values) and not getattr(values, "has_canonical_format", True):
+        return Operand.of(values, name).values
     return _checks.array(name, values) if np.ma.isMaskedArray(values) else values

@@ -133,3 +133,17 @@ def test_bounds_go_by_name():
     assert LinearRegression(bounds=(lower, None)).fit(FRAME, Y).coef_[1:] == pytest.approx([0, 2])
     with pytest.raises(ValueError, match="label each feature once"):
         LinearRegression(bounds=(lower.rename({"a": "d"}), None)).fit(FRAME, Y)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, bool])
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+@pytest.mark.parametrize("model", [LinearRegression, network])
+def test_repeated_sparse_entries_add_up_as_in_a_product(model, layout, dtype):
+    counts = np.array([200, 100, 300, 50])
+    entries = np.ones(650, dtype), np.zeros(650, int), np.r_[0, counts.cumsum()]
+    repeats = scipy.sparse.csr_array(entries, (4, 1)).asformat(layout)
+    plain = model().fit(counts[:, None], 2.0 * counts)
+    expected = plain.predict(counts[:, None])
+    np.testing.assert_allclose(plain.predict(repeats), expected)
+    np.testing.assert_allclose(model().fit(repeats, 2.0 * counts).predict(repeats), expected)
+    assert repeats.nnz == 650
