@@ -37,7 +37,8 @@ def pool():
 @pytest.fixture
 def data():
     if not DATA.is_dir():
-        pytest.skip(f"no real data in {DATA}; set CODEDLA_TEST_DATA")
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"no real data in {DATA}; set CODEDLA_TEST_DATA")
     return DATA
 
 
