@@ -43,7 +43,8 @@ def _facts(pool: "Pool", user_threads: bool) -> dict[str, str]:
     from codedla.pools import hosts, runtime, start
     from codedla.pools.pool import members
 
-    launch, workers = launcher.detect(), members(pool)
+    launch = launcher.detect()
+    workers = members(pool)
     ranks = Counter([hosts.here().host, *(place.host for place in workers.places.values())])
     threads = " or ".join(map(str, sorted(set(workers.threads))))
     versions = (
@@ -62,10 +63,18 @@ def _facts(pool: "Pool", user_threads: bool) -> dict[str, str]:
         if user_threads
         else f"{threads} for each rank, its share of the cores",
         "kernel instruction set": f"{_core.selected()} (available: {', '.join(_core.supported())})",
-        "fault tolerance": "a dead worker counts as a straggler"
-        if launcher.fault_tolerant() or not launcher.under_mpi()
-        else "none: a dead rank ends the job (Open MPI 5 has --with-ft ulfm)",
+        "fault tolerance": _fault_tolerance(),
     }
+
+
+def _fault_tolerance() -> str:
+    if launcher.fault_tolerant():
+        return (
+            "a dead worker counts as a straggler, but ULFM rules out Open MPI's UCX and PSM2 layers"
+        )
+    if launcher.under_mpi():
+        return "none: a dead rank ends the job (Open MPI 5 has --with-ft ulfm)"
+    return "a dead worker counts as a straggler"
 
 
 def _self_test(pool: "Pool") -> str:
@@ -75,7 +84,8 @@ def _self_test(pool: "Pool") -> str:
     from codedla.pools.pool import emulate
 
     random = np.random.default_rng(0)
-    A, x = random.standard_normal((64, 2048)), random.standard_normal((2048, 80))
+    A = random.standard_normal((64, 2048))
+    x = random.standard_normal((2048, 80))
     checks = {"the Hadamard kernel": (codedla.ifwht(codedla.fwht(A)), A)}
     checks["a product on every worker"] = codedla.CodedMatrix(pool, A, code="uncoded") @ x, A @ x
     if pool.workers > 1 and runtime.of(pool).route is not None:

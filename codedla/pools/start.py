@@ -1,6 +1,8 @@
 """`run`: the way into a job, with or without MPI."""
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
@@ -12,7 +14,9 @@ from codedla._errors import CodedlaError
 from codedla.pools import hosts, settings
 from codedla.pools.local.pool import LocalPool, default_workers
 from codedla.pools.mpi import launcher
+from codedla.pools.mpi.exit import lookout
 from codedla.pools.pool import Pool
+from codedla.pools.root.patience import WARN_SECONDS
 from codedla.pools.wire.messages import ROOT
 
 if TYPE_CHECKING:
@@ -83,12 +87,14 @@ def run(
             return main(pool)
     if comm is None and _running:
         raise ValueError("run was called inside run, whose workers are busy; use its pool")
-    _load_mpi()
-    from codedla.pools.mpi import job as mpi
+    if "mpi4py.MPI" not in sys.modules:
+        _start_mpi()
+    from codedla.pools.mpi import job
 
-    outer, _running = _running, True
+    outer = _running
+    _running = True
     try:
-        return mpi.run(main, comm, workers, check)
+        return job.run(main, comm, workers, check)
     finally:
         _running = outer
 
@@ -105,9 +111,21 @@ def describe_mpi() -> dict[str, str]:
         return {"MPI library": str(error)}
     finally:
         mpi4py.rc.initialize = before
-    from codedla.pools.mpi import link as mpi_link
+    from codedla.pools.mpi import link
 
-    return mpi_link.describe()
+    return link.describe()
+
+
+def _start_mpi() -> None:
+    import mpi4py
+
+    # Threads take turns at a pool. mpi4py would ask for more, which can cost Open MPI its UCX.
+    if "thread_level" not in vars(mpi4py.rc):
+        mpi4py.rc.thread_level = "serialized"
+    launch = launcher.detect()
+    watched = launch is not None and launch.rank < launcher.SPEAKERS
+    with lookout.posted(3 * WARN_SECONDS) if watched else contextlib.nullcontext():
+        _load_mpi()
 
 
 def _load_mpi() -> None:
@@ -115,6 +133,7 @@ def _load_mpi() -> None:
         import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise CodedlaError(
-            "mpi4py found no MPI library. On a cluster, load its MPI module; elsewhere install "
-            f"codedla's `mpich` or `openmpi` extra. ({str(error).splitlines()[0]})"
+            "mpi4py found no MPI library. On a cluster, load its MPI module (on a Cray, "
+            "cray-mpich-abi); elsewhere install codedla's `mpich` or `openmpi` extra. "
+            f"({str(error).splitlines()[0]})"
         ) from error

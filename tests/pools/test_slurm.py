@@ -175,3 +175,35 @@ def test_the_wrong_plugin_is_refused(submit):
     output = submit("srun.sbatch", plugin="none", status=None)
     assert f"Use `srun --mpi={'pmix' if is_open_mpi() else 'pmi2'}`" in output
     assert "residual" not in output
+
+
+def test_cpus_per_task_reach_the_step(slurm, tmp_path):
+    ask = "import os; os.system('scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID')"
+    command = ["-n1", "-c3", "-o", tmp_path / "log", "jobs/srun.sbatch", "-c", ask]
+    run([*slurm, "bash", "-c", SUBMIT_AND_WAIT, "sbatch", *command], cwd=ROOT)
+    assert re.search(r"CPUs=3 Tasks=1\b", (tmp_path / "log").read_text())
+
+
+@pytest.mark.parametrize(
+    ("task", "typed", "pool"),
+    [
+        ("bash --norc", "python job.py; exit", "LocalPool"),
+        ("bash --norc", "srun --overlap -n3 python job.py; exit", "Pool"),
+        ("python job.py", "", "Pool"),
+    ],
+)
+def test_a_terminal(slurm, tmp_path, task, typed, pool):
+    (tmp_path / "job.py").write_text(
+        "import codedla, pathlib\n"
+        "codedla.run(lambda pool: pathlib.Path('pool').write_text(type(pool).__name__), workers=2)"
+    )
+    env = {"SLURM_MPI_TYPE": "pmix" if is_open_mpi() else "pmi2"}
+    terminal, device = os.openpty()
+    try:
+        os.write(terminal, f"{typed}\n".encode())
+        line = f"exec setsid --wait --ctty srun -n3 --pty {task} <> {os.ttyname(device)} >&0"
+        run([*slurm, "bash", "-c", line], env=env, cwd=tmp_path, seconds=60)
+    finally:
+        os.close(device)
+        os.close(terminal)
+    assert (tmp_path / "pool").read_text() == pool

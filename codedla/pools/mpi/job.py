@@ -1,6 +1,7 @@
 """One `run` over MPI, from the duplicate of the communicator to its release."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +12,7 @@ from codedla import _checks
 from codedla._errors import CodedlaError
 from codedla.pools import hosts
 from codedla.pools.mpi import launcher
-from codedla.pools.mpi.exit import ending as mpi_exit
+from codedla.pools.mpi.exit import ending
 from codedla.pools.mpi.link import MpiLink, single_copy
 from codedla.pools.pool import Pool
 from codedla.pools.root.patience import LEAST_START_TIMEOUT, WARN_SECONDS, Patience
@@ -33,16 +34,18 @@ def run(
     """``check(workers, launched)`` checks the other arguments. Only the root calls it."""
     owner = comm is None
     comm = _checked(MPI.COMM_WORLD if comm is None else comm, owner)
-    mpi_exit.begin(owner)
+    ending.begin(owner)
     if comm.rank != ROOT:
-        _serve(MpiLink(_duplicate(comm, float("inf"), owner)), owner)
+        _serve(MpiLink(_duplicate(comm, math.inf, owner)), owner)
         return None
 
-    count, refusal = comm.size - 1, None
+    count = comm.size - 1
+    refusal = None
     try:
         settings = check(_workers_in_use(workers, count), count)
     except (ValueError, TypeError) as error:  # the workers must be released first
-        settings, refusal = Settings(count, float("inf"), None, GRACE), error
+        settings = Settings(count, math.inf, None, GRACE)
+        refusal = error
     link = MpiLink(_duplicate(comm, max(settings.timeout, LEAST_START_TIMEOUT), owner))
     root = Root(link, settings)
     root.members.launched = count  # they must be released even if nothing starts
@@ -71,9 +74,9 @@ def _serve(link: MpiLink, owner: bool) -> None:
         clean = worker.serve()
     except BaseException as error:  # or the root would take this rank for a straggler
         link.send(ROOT, Death(f"it left codedla.run by {error!r}", crashed=True), urgent=True)
-        mpi_exit.keep(mpi_exit.Unfinished(link, owner, finish=Finish(abort=False)))
+        ending.keep(ending.Unfinished(link, owner, finish=Finish(abort=False)))
         raise
-    unfinished = mpi_exit.Unfinished(link, owner)
+    unfinished = ending.Unfinished(link, owner)
     for message in worker.unread():
         unfinished.note(ROOT, message)
     _let_go(link, clean, unfinished)
@@ -90,10 +93,10 @@ def _checked(comm: object, owner: bool) -> MPI.Intracomm:
         launch = launcher.detect()
         if launch and launch.ranks > 1 and MPI.COMM_WORLD.size == 1:
             raise ValueError(launcher.mismatch(launch, MPI.get_vendor()[0]))
-        raise ValueError(
-            "codedla needs at least 2 ranks, a root and a worker, but has a single rank"
-            + ". Start more, or run without a launcher to use local workers" * owner
-        )
+        text = "codedla needs at least 2 ranks, a root and a worker, but has a single rank"
+        if owner:
+            text += ". Start more, or run without a launcher to use local workers"
+        raise ValueError(text)
     return comm
 
 
@@ -104,15 +107,25 @@ def _workers_in_use(workers: int | None, count: int) -> int:
 
 
 def _duplicate(comm: MPI.Intracomm, timeout: float, owner: bool) -> MPI.Intracomm:
-    patience = Patience("start-up", timeout, 3 * WARN_SECONDS if comm.rank == ROOT else timeout)
+    if comm.rank == ROOT:
+        awaited = "a rank that has not called codedla.run"
+    else:
+        awaited = (
+            "the root (rank 0) or another rank to call codedla.run. If one has raised an "
+            "exception, cancel the job; under `python -m mpi4py` it would have ended by itself"
+        )
+    warn_after = WARN_SECONDS if owner else 3 * WARN_SECONDS
+    patience = Patience(
+        "start-up", timeout, warn_after if comm.rank < launcher.SPEAKERS else math.inf
+    )
     duplicate, request = comm.Idup()
     start = time.monotonic()
     try:
         while not any(request.Test() for _ in range(8)):
-            patience.left(list, lambda workers: "a rank that has not called codedla.run")
+            patience.left(list, lambda workers: awaited)
             time.sleep(min((time.monotonic() - start) / 8, 1e-3))
     except BaseException:
-        mpi_exit.never_started(owner)
+        ending.never_started(owner)
         raise
     duplicate.Set_errhandler(MPI.ERRORS_RETURN)
     return duplicate
@@ -131,19 +144,19 @@ def _release(root: Root, link: MpiLink, owner: bool) -> None:
                 "%s did not stop within %g s%s",
                 root.members.names(silent),
                 root.settings.grace,
-                "; if that lasts, the job will be ended at exit with MPI_Abort" * owner,
+                "; if that lasts, the job will be ended at exit with MPI_Abort" if owner else "",
             )
-        _let_go(link, clean, mpi_exit.Unfinished(link, owner, {w + 1 for w in silent}))
+        _let_go(link, clean, ending.Unfinished(link, owner, {w + 1 for w in silent}))
 
 
-def _let_go(link: MpiLink, clean: bool, unfinished: mpi_exit.Unfinished) -> None:
+def _let_go(link: MpiLink, clean: bool, unfinished: ending.Unfinished) -> None:
     """Free the communicator only if it is empty, or its successor could get its messages."""
     end = time.monotonic() + GRACE
     while clean and link.busy() and time.monotonic() < end:
         link.receive(1e-3)
     if not clean:
-        mpi_exit.keep(unfinished)
+        ending.keep(unfinished)
     elif link.busy() or link.dead:
-        mpi_exit.pin(link)
+        ending.pin(link)
     else:
         link.comm.Free()

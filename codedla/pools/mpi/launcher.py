@@ -16,6 +16,7 @@ _LAUNCHERS = (
     ("aprun", "ALPS_APP_PE", "ALPS_APP_PE"),
     ("PALS", "PALS_RANKID", "PALS_RANKID"),
 )
+SPEAKERS = 3  # so many ranks, from 0, warn of a late start; all would flood the log
 _SPECIAL_STEPS = 0xFFFFFFF0  # Slurm numbers a batch script and salloc's shell from here up
 
 
@@ -28,21 +29,39 @@ class Launch(NamedTuple):
 def detect() -> Launch | None:
     """Return the launcher that started this process as a rank, if any."""
     for name, rank_variable, size_variable in _LAUNCHERS:
-        rank, ranks = _number(rank_variable), _number(size_variable)
+        rank = _number(rank_variable)
+        ranks = _number(size_variable)
         if rank is None or ranks is None:
             continue
-        step = _number("SLURM_STEP_ID") or 0
-        if name == "srun" and ranks == 1 and (step >= _SPECIAL_STEPS or _number("SLURM_PTY_PORT")):
-            return None  # a command typed in an interactive shell
+        if name == "srun" and rank == 0 and _typed_in_a_shell(ranks):
+            return None
         return Launch(name, rank, max(ranks, rank + 1, _number("PMI_SIZE") or 0))
     return None
+
+
+def _typed_in_a_shell(ranks: int) -> bool:
+    """Say whether the step's variables are those of a shell, such as ``srun -n 9 --pty bash``."""
+    if (_number("SLURM_STEP_ID") or 0) >= _SPECIAL_STEPS:
+        return True
+    if _number("SLURM_PTY_PORT") is None:
+        return False
+    task = _number("SLURM_TASK_PID")
+    if ranks == 1 or task is None:
+        return True
+    # The task with the terminal leads a session. Only an interactive shell gives each command a
+    # process group of its own. A further srun inherits the port, but has no such task.
+    try:
+        return os.getsid(task) == task and os.getpgrp() != task
+    except OSError:
+        return True
 
 
 def under_mpi() -> bool:
     """Say whether this process is a rank of an MPI job."""
     mpi = sys.modules.get("mpi4py.MPI")
-    running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
-    return detect() is not None or (running and mpi is not None and mpi.COMM_WORLD.size > 1)
+    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
+        return mpi.COMM_WORLD.size > 1 or detect() is not None
+    return detect() is not None
 
 
 def is_root() -> bool:
@@ -64,6 +83,8 @@ def mismatch(launch: Launch, library: str) -> str:
     if launch.launcher == "srun":
         plugin = "pmix" if library == "Open MPI" else "pmi2"
         remedy = f"Use `srun --mpi={plugin}`; `srun --mpi=list` shows what this cluster has."
+        if library == "Intel MPI":
+            remedy += " Also set I_MPI_PMI_LIBRARY to the path of Slurm's libpmi2.so."
     else:
         remedy = f"Use the mpiexec that came with {library}; `which mpiexec` shows the one in use."
     return (

@@ -20,14 +20,15 @@ from mpi4py import MPI
 
 from codedla.pools.mpi import launcher
 from codedla.pools.mpi.exit import _last
-from codedla.pools.mpi.exit import status as exit_status
+from codedla.pools.mpi.exit.status import final_status, uncaught_exception, watch_status
 from codedla.pools.mpi.link import MpiLink
 from codedla.pools.wire.messages import ROOT, Bye, Death, Finish, Leaving
 
 _LAST_LOOK_SECONDS = 0.1
 _DRAIN_MS = 500  # for the other ranks to close their files, and the launcher to pass on output
 _FAILED_FINALIZE_SECONDS = 10
-_PR_SET_PDEATHSIG, _PMIX_INT = 1, 6
+_PR_SET_PDEATHSIG = 1
+_PMIX_INT = 6
 
 
 @dataclass
@@ -88,13 +89,13 @@ def keep(run: Unfinished) -> None:
     pin(run)
     _job().unfinished.append(run)
     if run.owner and run.link.comm.rank == ROOT:
-        exit_status.watch()
+        watch_status()
 
 
 def never_started(owner: bool) -> None:
     if owner:
         _job().stuck = True
-        exit_status.watch()
+        watch_status()
 
 
 def _at_finalize(*_: object) -> None:
@@ -117,17 +118,19 @@ def _say_last_words(run: Unfinished, abort: bool) -> None:
 
 
 def _at_exit() -> None:
-    job, status = _job(), exit_status.status()
+    job = _job()
+    status = final_status()
     if os.getpid() != job.pid or MPI.Is_finalized():
         return
-    failed = exit_status.uncaught_exception()
+    failed = uncaught_exception()
     if job.stuck or (failed and job.owner and job.unfinished):
         _abort_last(status or 1)
         return
     if failed and job.owner:  # the other ranks may be waiting for this one
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_FAILED_FINALIZE_SECONDS)
-    runs, job.unfinished = job.unfinished, []
+    runs = job.unfinished
+    job.unfinished = []
     if MPI.COMM_WORLD.rank == ROOT:
         _end_as_root(runs, status)
     else:
@@ -146,7 +149,8 @@ def _end_as_root(runs: list[Unfinished], status: int) -> None:
             not status and last.silent and len(last.left | last.silent) < others
         ):
             last.listen(_LAST_LOOK_SECONDS / 10)
-        if abort := bool(last.silent):
+        abort = bool(last.silent)
+        if abort:
             _abort_last(status)
     for run in runs:
         _say_last_words(run, abort)
