@@ -1,14 +1,18 @@
 """The life of a driver that keeps blocks on the workers: plan, set up, move and close."""
 
+import contextlib
+import functools
 import time
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding, Crew
 
 _Self = TypeVar("_Self")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class Resident(ABC):
@@ -18,7 +22,10 @@ class Resident(ABC):
         self._pool = pool  # which would close if nothing referred to it
         self._runtime = runtime.of(pool)
         self._crews: list[Crew] = []
-        self._settle(self._plan(runtime.hosts(self._runtime)), data)
+        with self._runtime.turn:
+            plan = self._plan(runtime.hosts(self._runtime))
+            with self._runtime.setting_up(), self._settling(plan, lambda: data):
+                pass
 
     @abstractmethod
     def _plan(self, hosts: list[str]) -> Any:
@@ -36,18 +43,16 @@ class Resident(ABC):
         self._crews.append(self._runtime.crew())
         return self._crews[-1]
 
-    def _move(self, plan: Any) -> None:
-        with self._runtime.setting_up():
-            self._settle(plan, self._recall())
-
-    def _settle(self, plan: Any, data: Any) -> None:
+    @contextlib.contextmanager
+    def _settling(self, plan: Any, data: Callable[[], Any]) -> Iterator[None]:
         before, start = dict(vars(self)), time.monotonic()
         spare, self._crews = self._crews, []
         try:
-            with self._runtime.setting_up():
-                codings = self._set_up(plan, data)
-                self._runtime.record(codings, time.monotonic() - start)
-                self._runtime.admit(self)
+            codings = self._runtime.interruptibly(lambda: self._set_up(plan, data()))
+            seconds = time.monotonic() - start
+            yield
+            self._runtime.record(codings, seconds)
+            self._runtime.admit(self)
         except BaseException:
             spare = self._crews
             vars(self).update(before)
@@ -56,18 +61,34 @@ class Resident(ABC):
             for crew in spare:
                 crew.close()
 
+    def _moving(self, plan: Any) -> contextlib.AbstractContextManager[None]:
+        return self._settling(plan, self._recall)
+
     def _check_open(self) -> None:
         if not self._crews:
             raise ValueError(f"the {type(self).__name__} is closed")
 
     def close(self) -> None:
         """Free the workers' memory. Dropping the last reference frees it too."""
-        self._runtime.dismiss(self)
-        while self._crews:
-            self._crews.pop().close()
+        with self._runtime.turn:
+            self._runtime.dismiss(self)
+            while self._crews:
+                self._crews.pop().close()
 
     def __enter__(self: _Self) -> _Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def in_turn(method: _Method) -> _Method:
+    """Decorate a call, so that no other thread moves or closes the driver meanwhile."""
+
+    @functools.wraps(method)
+    def call(self: Resident, /, *args: Any, **options: Any) -> Any:
+        with self._runtime.turn:
+            self._check_open()
+            return method(self, *args, **options)
+
+    return cast(_Method, call)

@@ -36,6 +36,7 @@ class Pool:
 
         Dead workers are left out, and so are those that stay silent for the grace time. So after
         one is lost, ``pool.resize(pool.workers - 1)`` restores full redundancy on the rest.
+        If any driver cannot move, none does.
 
         Raises
         ------
@@ -43,7 +44,7 @@ class Pool:
             If there are not so many, or too few for a driver's ``stragglers``. Nothing changes.
         """
         workers = _checks.integer("workers", workers, 1)
-        with self._root.call():
+        with self._runtime.setting_up():
             self._launch(workers)
             self._runtime.resize(workers)
 
@@ -75,8 +76,12 @@ class OwningPool(Pool):
 
     def close(self) -> None:
         """Stop the workers, and raise any error of theirs that has not been raised."""
-        self._finalizer()
+        self._shut()
         self._root.failures.raise_last()
+
+    def _shut(self) -> None:
+        with self._root.lock, self._root.shield:
+            self._finalizer()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -90,7 +95,7 @@ class OwningPool(Pool):
         if error is None:
             self.close()
         else:
-            self._finalizer()
+            self._shut()
 
 
 def emulate(pool: Pool, seconds: ArrayLike) -> None:

@@ -78,7 +78,7 @@ class Tally:
                 "bytes_on_wire": self.bytes_sent + self.bytes_received + self.bytes_mailed,
                 "codes": [
                     dict(zip(_CODE_FIELDS, (*code, count), strict=True))
-                    for code, count in self.codes.items()
+                    for code, count in list(self.codes.items())  # another thread may add one
                 ],
                 "workers": [asdict(self.workers[worker]) for worker in sorted(self.used)],
             }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from threading import RLock
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from codedla._checks import Array
@@ -70,11 +71,13 @@ class Movable(Protocol):
     def _plan(self, hosts: list[str]) -> Any:
         """Check that it suits workers on these hosts, and send nothing."""
 
-    def _move(self, plan: Any) -> None:
-        """Set up on the workers now in use. If that fails, stay as before."""
+    def _moving(self, plan: Any) -> AbstractContextManager[None]:
+        """Set up on the workers now in use. If that or the body fails, stay as before."""
 
 
 class Runtime(Protocol):
+    turn: RLock  # while a thread holds it, no other uses the workers or changes them
+
     @property
     def route(self) -> Route: ...
 
@@ -88,6 +91,9 @@ class Runtime(Protocol):
 
     def setting_up(self) -> AbstractContextManager[None]:
         """Rounds within this are part of a set-up: not paced, counted or recorded."""
+
+    def interruptibly(self, work: Callable[[], T]) -> T:
+        """Do long work within `setting_up`, which otherwise holds Ctrl-C back."""
 
     def record(self, codings: Iterable[Coding], setup_seconds: float) -> None: ...
 

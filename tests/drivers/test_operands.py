@@ -36,6 +36,7 @@ def test_repeated_entries_by_every_route(pool):
     assert CodedMatrix(pool, A) @ [1.0] == 200
     assert CodedMatrix(pool, A, code="exact") @ [1] == 200
     assert CodedMatrix(pool, lambda start, stop: A, shape=(1, 1)) @ [1.0] == pytest.approx(200)
+    assert CodedMatrix(pool, [[1.0]]) @ A == pytest.approx(200)
     assert codedla.matmul(pool, A, A) == pytest.approx(200**2)
 
 

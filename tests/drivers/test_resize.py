@@ -4,9 +4,10 @@ import os
 import signal
 
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse
-from support import assert_product, column, frozen, normal, silent, worker_pids
+from support import assert_product, column, frozen, normal, silent, until, worker_pids
 
 import codedla
 from codedla import CodedMatrix, CodedSum
@@ -88,16 +89,48 @@ def test_too_few_changes_nothing(elastic):
     elastic.resize(1)
 
 
-def test_a_failed_move_leaves_the_sum_on_its_old_workers(elastic, tmp_path):
+def test_a_failed_move_leaves_everything_on_its_old_workers(elastic, tmp_path):
     (path := tmp_path / "part").write_text("3")
+    shuffle = codedla.CodedShuffle(elastic, np.arange(60), cache=0.5)
     f = CodedSum(elastic, np.multiply, [path] * 6, load=lambda path: int(path.read_text()))
     path.unlink()
     with pytest.raises(codedla.WorkerError, match="FileNotFoundError"):
         elastic.resize(4)
     assert f(1) == 18
+    assert elastic.workers == len(shuffle.map(len)) == 6
     path.write_text("3")
     elastic.resize(4)
     assert (f(1), len(f._held)) == (18, 4)
+
+
+def test_an_unchanged_matrix_needs_none_of_its_old_workers():
+    A, x = normal((41, 14))[:, ::2], np.arange(7)
+    sources = [A, np.asfortranarray(A), scipy.sparse.csr_array(A)]
+    with codedla.LocalPool(5, timeout=60, grace=0.2) as pool:
+        pids, changed = worker_pids(pool), A.copy()
+        matrices = [CodedMatrix(pool, source) for source in sources]
+        exact = CodedMatrix(pool, np.eye(7, dtype=int), code="exact")
+        lost = CodedMatrix(pool, changed, pieces=1)
+        changed[[0, 1]] = changed[[1, 0]]
+        for pid in pids[:2]:
+            os.kill(pid, signal.SIGKILL)
+        until(lambda: all(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE for pid in pids[:2]))
+        with pytest.raises(codedla.WorkerError, match="died"):
+            pool.resize(3)
+        assert pool.workers == 5
+        lost.close()
+        pool.resize(3)
+        for coded in matrices:
+            assert_product(coded @ x, A, x)
+        assert (exact @ x == x).all()
+
+        def rows(start, stop):
+            if os.getpid() == pids[4]:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return A[start:stop]
+
+        with pytest.raises(codedla.WorkerError, match=r"^worker 4 [^,]* died"):
+            CodedMatrix(pool, rows, shape=A.shape)
 
 
 def test_redundancy_is_restored_after_each_loss():

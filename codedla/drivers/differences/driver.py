@@ -18,7 +18,7 @@ from codedla.drivers.differences.worker import DifferencesBlock, Point, Space
 from codedla.drivers.matrix.collector import Decoder, ProductCollector
 from codedla.drivers.matrix.worker import Share
 from codedla.drivers.operands import batches
-from codedla.drivers.resident import Resident
+from codedla.drivers.resident import Resident, in_turn
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
@@ -137,6 +137,7 @@ class CodedDifferences(Resident):
         """Return the gradient at x, in x's shape."""
         return self.estimate(x, math.inf, *args)[0]
 
+    @in_turn
     def estimate(self, x: ArrayLike, deadline: float, *args: Any) -> tuple[Array, float]:
         """Return the best gradient from what arrives within ``deadline`` seconds.
 
@@ -150,7 +151,6 @@ class CodedDifferences(Resident):
             0 if the gradient was decoded. Otherwise it is approximate, and this estimates its
             relative error, up to 1 if nothing arrived. Entries are weighted by their steps.
         """
-        self._check_open()
         due = time.monotonic() + _checks.amount("deadline", deadline, zero=True)
         point = self._point(x, args)
         collector = ProductCollector(self._decoder, _MOST_GAIN, due=due)
@@ -173,12 +173,12 @@ class CodedDifferences(Resident):
         found = found if self._basis is None else found @ self._basis
         if not np.isfinite(found).all():
             message = "overflow in combining func's differences; scale func down"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         error = math.sqrt(np.abs(self._signs).sum(axis=0) @ lost / self._rank)
         return found.reshape((*shape, *np.shape(x))), error
 
     def _point(self, given: ArrayLike, args: tuple[Any, ...]) -> Point:
-        batches.warn_of_labels("x", given, stacklevel=3)
+        batches.warn_of_labels("x", given, stacklevel=4)
         array = _checks.array("x", given)
         dtype = _real("x", array.dtype) if self._dtype is None else self._dtype
         if array.size != self._dim or array.dtype.kind == "c":

@@ -18,7 +18,7 @@ from codedla.drivers.map import Outputs
 from codedla.drivers.map.collector import CodewordsCollector, CopiesCollector
 from codedla.drivers.map.worker import Batched, MapBlock
 from codedla.drivers.operands import batches
-from codedla.drivers.resident import Resident
+from codedla.drivers.resident import Resident, in_turn
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
@@ -156,13 +156,13 @@ class CodedMap(Resident):
         """Return the outputs for a batch, shape (count, ...)."""
         return self.call(xs).ys
 
+    @in_turn
     def call(self, xs: ArrayLike) -> Outputs:
         """Return ``(ys, reconstructed)``: the outputs, and for each whether it was decoded.
 
         The others are func's own, from a worker that had the input as it is.
         """
-        self._check_open()
-        batches.warn_of_labels("xs", xs, stacklevel=2)
+        batches.warn_of_labels("xs", xs, stacklevel=3)
         copies = self._name in ("repetition", "uncoded")
         batch = batches.uncoerced("xs", xs) if copies else _checks.array("xs", xs)
         if not batch.ndim:

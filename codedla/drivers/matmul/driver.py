@@ -55,7 +55,8 @@ def matmul(
            [4., 3.]])
     """
     workers = runtime.of(pool)
-    hosts = runtime.hosts(workers)
+    with workers.turn:
+        hosts, crew = runtime.hosts(workers), workers.crew()
     demand = schemes.check(code, hosts, stragglers, slow_nodes, 0, two_sided.SCHEMES)
     readout.check_workers("matmul", demand.workers)
     B = Operand.read("B", B)
@@ -85,7 +86,7 @@ def matmul(
         return Factors(firsts[w], others[w], cost) if w < len(firsts) else Factors(None, None, 0)
 
     answers = ReadoutCollector(chosen.readout, limit, chosen.plain)
-    workers.crew().run(PerWorker(factors), answers)
+    crew.run(PerWorker(factors), answers)
     rate = math.prod(chosen.cuts) / len(firsts)
     workers.record([Coding("matmul", chosen.name, rate, demand.tolerance)], 0.0)
     C = np.empty((m, q), dtype)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
@@ -14,14 +13,14 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import schemes
 from codedla.codes.layout import Demand
+from codedla.drivers.matrix import recall
 from codedla.drivers.matrix.exact_product import ExactProduct
 from codedla.drivers.matrix.float_product import DenseProduct, FloatProduct, SparseProduct
 from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
 from codedla.drivers.matrix.parallel.worker import RowFunction
 from codedla.drivers.matrix.product import Assignment, Product, Progress
-from codedla.drivers.matrix.recall import recall
 from codedla.drivers.matrix.short_dot_product import ShortDotProduct
-from codedla.drivers.operands.operand import Operand
+from codedla.drivers.operands.operand import Operand, dense
 from codedla.drivers.resident import Resident
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
@@ -116,6 +115,7 @@ class CodedMatrix(Resident, LinearOperator):
 
     def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
         kind, source = self._route()
+        self._stamp = recall.stamp(self._source) if isinstance(self._source, Operand) else None
         sources = [source, source.transposed()] if self._adjoint_too else [source]
         self._products = [
             kind(Assignment(self._runtime, self._new_crew(), self._code, plan), each)
@@ -135,7 +135,8 @@ class CodedMatrix(Resident, LinearOperator):
         if isinstance(source, RowFunction):
             if kind is DenseProduct and route is not None and min(source.shape):
                 return ParallelProduct, source
-            return kind, Operand(source.opened()(*map(range, source.shape)))
+            self._source = Operand(source.opened()(*map(range, source.shape)))
+            return kind, self._source
         file = source.file if kind is DenseProduct and route == "direct" else None
         if file and all_see(self._runtime.crew(), file):
             return ParallelProduct, file
@@ -143,14 +144,16 @@ class CodedMatrix(Resident, LinearOperator):
         return SparseProduct if copies else kind, source
 
     def _recall(self) -> None:
-        if isinstance(self._source, Operand):
-            self._source = recall(self._source, self._products[0].multiply, self._code == "exact")
+        source = self._source
+        if isinstance(source, Operand) and recall.stamp(source) != self._stamp:
+            self._source = recall.read_back(source, self._multiply, self._code == "exact")
 
     def close(self) -> None:
         """Free the workers' memory. A matrix that is no longer referred to frees it too."""
-        super().close()
-        self._source = Operand(np.empty((0, 0)))
-        self._products = []
+        with self._runtime.turn:
+            self._products = []
+            super().close()
+            self._source = Operand(np.empty((0, 0)))
 
     def estimate(self, x: ArrayLike, deadline: float) -> tuple[Array, float]:
         """Return the best guess of ``A @ x`` from what arrives within ``deadline`` seconds.
@@ -165,16 +168,18 @@ class CodedMatrix(Resident, LinearOperator):
             An estimate, not a bound, of ``norm(y - A @ x) / norm(A @ x)``. It is 0 if the product
             could be decoded in time, and 1 if nothing arrived.
         """
-        product, given = self._product(0), self._checked(x)
-        if not isinstance(product, FloatProduct):
-            raise ValueError(f"code={self._code!r} gives no estimates")
-        deadline = _checks.amount("deadline", deadline, zero=True)
-        y, error = product.estimate(given if given.ndim == 2 else given[:, None], deadline)
+        with self._runtime.turn:
+            product, given = self._product(0), self._checked(x)
+            if not isinstance(product, FloatProduct):
+                raise ValueError(f"code={self._code!r} gives no estimates")
+            deadline = _checks.amount("deadline", deadline, zero=True)
+            y, error = product.estimate(given if given.ndim == 2 else given[:, None], deadline)
         return (y if given.ndim == 2 else y[:, 0]), error
 
     def __matmul__(self, x: Any) -> Any:
         if type(x) is np.ndarray and x.shape == self.shape[1:]:  # SciPy's checks take microseconds
-            return self._product(0).multiply(x[:, None])[:, 0]
+            with self._runtime.turn:
+                return self._product(0).multiply(x[:, None])[:, 0]
         return super().__matmul__(x)
 
     def dot(self, x: Any) -> Any:
@@ -184,7 +189,7 @@ class CodedMatrix(Resident, LinearOperator):
         return self._matmat(x) if x.ndim == 2 else self._matmat(x[:, None])[:, 0]
 
     def _checked(self, x: Any) -> Array:
-        x = _dense(x)
+        x = dense("the vector", x)
         if x.ndim not in (1, 2) or len(x) != self.shape[1]:
             raise ValueError(
                 f"cannot multiply a matrix of shape {self.shape} by an array of shape {x.shape}: "
@@ -201,19 +206,23 @@ class CodedMatrix(Resident, LinearOperator):
             )
         return self._products[index]
 
+    def _multiply(self, X: Array, index: int = 0) -> Array:
+        with self._runtime.turn:
+            return self._product(index).multiply(X)
+
     def _matvec(self, x: Array) -> Array:
         return self._matmat(x.reshape(self.shape[1], 1))
 
     def _matmat(self, X: Any) -> Array:
-        return self._product(0).multiply(_block(X))
+        return self._multiply(_block(X))
 
     def _rmatvec(self, x: Array) -> Array:
         return self._rmatmat(x.reshape(self.shape[0], 1))
 
     def _rmatmat(self, X: Any) -> Array:
         if self.dtype.kind == "c":
-            return self._product(1).multiply(_block(X).conj()).conj()
-        return self._product(1).multiply(_block(X))
+            return self._multiply(_block(X).conj(), 1).conj()
+        return self._multiply(_block(X), 1)
 
     def _adjoint(self) -> LinearOperator:
         self._product(1)
@@ -237,13 +246,7 @@ def _source(A: Any, shape: Any, dtype: DTypeLike | None) -> Operand | RowFunctio
 
 
 def _block(X: Any) -> Array:
-    X = _dense(X)
+    X = dense("the vector", X)
     if X.ndim != 2:  # newer SciPy passes on batches of them
         raise ValueError(f"a block of vectors must have 2 dimensions, not shape {X.shape}")
     return X
-
-
-def _dense(x: Any) -> Array:
-    if type(x) is np.ndarray:
-        return x
-    return x.toarray() if scipy.sparse.issparse(x) else _checks.array("the vector", x)

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -85,6 +86,13 @@ class Operand:
         for rows, columns in self._tiles():
             combine(result[rows], measure(self.tile(rows, columns)), out=result[rows])
         return result
+
+    def checksum(self) -> int:
+        """Of a dense matrix's bytes."""
+        total = 0
+        for rows, columns in self._tiles():
+            total = zlib.crc32(self.tile(rows, columns).ravel("K").view(np.uint8).data, total)
+        return total
 
     def _tiles(self) -> Iterator[tuple[slice, slice]]:
         """Cover the matrix in the order of its memory."""

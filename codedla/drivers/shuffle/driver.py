@@ -11,7 +11,7 @@ from codedla._checks import Array
 from codedla.codes.shuffling import Dealer, Epoch, xor_members
 from codedla.drivers.answers import ask_all
 from codedla.drivers.operands import batches
-from codedla.drivers.resident import Resident
+from codedla.drivers.resident import Resident, in_turn
 from codedla.drivers.shuffle import Traffic
 from codedla.drivers.shuffle.worker import Columns, Orders, Packets, ShuffleBlock
 from codedla.pools import runtime
@@ -93,6 +93,7 @@ class CodedShuffle(Resident):
         rate = rows / (len(addresses) * plan)
         return [Coding("CodedShuffle", code, rate)]
 
+    @in_turn
     def reshuffle(self) -> Traffic:
         """Deal a fresh, uniformly random partition. If that fails, the shuffle is closed.
 
@@ -102,7 +103,6 @@ class CodedShuffle(Resident):
             ``rows_sent`` counts the root's packets, each as large as a row. ``rows_uncoded`` is
             how many rows it would have sent without coding.
         """
-        self._check_open()
         try:
             epoch = self._dealer.deal(self._coded)
             self._crew.store(self._orders(epoch), "a shuffle")
@@ -128,9 +128,9 @@ class CodedShuffle(Resident):
             kept = np.packbits(epoch.kept[worker])
             yield {worker: Orders(batch, kept, Packets(recipes, data), int(links[worker].sum()))}
 
+    @in_turn
     def map(self, func: Callable[[Any], Any]) -> list[Any]:
         """Return ``func(batch)`` from each worker. A batch is a copy, in the form of ``data``."""
-        self._check_open()
         _checks.function("func", func)
         return self._round(payloads.snapshot(func))
 

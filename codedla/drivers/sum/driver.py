@@ -15,7 +15,7 @@ from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.gradient.tree import Tree
 from codedla.codes.layout import Demand
-from codedla.drivers.resident import Resident
+from codedla.drivers.resident import Resident, in_turn
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.collector import PartsCollector, SumCollector, TreeCollector
 from codedla.drivers.sum.tree_worker import TreeBlock
@@ -169,9 +169,9 @@ class CodedSum(Resident):
         self._crew.run(PerWorker(parts.request), parts)
         return parts.parts()
 
+    @in_turn
     def __call__(self, x: Any) -> Any:
         """Return the sum at ``x``, which may be anything that can be pickled."""
-        self._check_open()
         pieces = self._round(self._code, x)
         if (total := pieces.decode()) is None:
             assert self._code.fallback is not None

@@ -112,6 +112,8 @@ def _shut(
 ) -> None:
     if os.getpid() != owner:  # a forked child must leave its parent's workers alone
         return
+    if root.torn:  # anything that was sent now could be read as the rest of a message
+        root.members.dead.update(range(len(processes)))
     try:
         root.stop()
         for worker in root.members.gone:

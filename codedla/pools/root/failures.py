@@ -1,6 +1,7 @@
 """Workers' errors, kept until a call can raise them."""
 
 from collections import deque
+from collections.abc import Iterable
 
 from codedla._errors import WorkerError
 from codedla.pools.root.members import Members
@@ -44,8 +45,8 @@ class Failures:
         finally:
             self.owed.clear()
 
-    def death_error(self) -> WorkerError:
-        dead = sorted(self._members.dead)
+    def death_error(self, crew: Iterable[int]) -> WorkerError:
+        dead = sorted(self._members.dead.intersection(crew))
         text = f"{self._members.names(dead)} died, which is more than the code can do without"
         return self._error(dead[0], text)
 

@@ -15,6 +15,7 @@ from codedla.pools.root.orders import Orders
 from codedla.pools.root.patience import LEAST_START_TIMEOUT, Patience
 from codedla.pools.root.plans import Plan, Plans
 from codedla.pools.root.recorder import Recorder
+from codedla.pools.root.shield import Shield
 from codedla.pools.settings import Settings
 from codedla.pools.wire.link import Link, PlanningLink
 from codedla.pools.wire.messages import (
@@ -39,6 +40,7 @@ log = logging.getLogger("codedla")
 # Whatever a worker sent before its share has come by the end of that round. After a look in the
 # next one, planned rounds have nothing but shares to expect.
 _SETTLING_ROUNDS = 2
+_LONGEST_WAIT = 0.1  # so long may an interrupt be held back
 
 
 class Root:
@@ -52,9 +54,11 @@ class Root:
         self.closed = False
         self.unfinished_exchanges = 0  # whose mail may never be read
         self.lock = threading.RLock()
+        self.shield = Shield()
         self.plans: dict[int, Plans] = {}  # by the key of their blocks
         self.unsettled = 0  # planned rounds that must still look for other messages first
-        self._in_link = False
+        # Set while a message is handled. An exception then may lose bytes or acknowledgements.
+        self.torn = False
 
     def start(self, launched: int) -> None:
         """Learn where the new workers are, of so many in all, and tell each its cores."""
@@ -63,7 +67,7 @@ class Root:
         timeout = max(self.settings.timeout, LEAST_START_TIMEOUT)
         self.wait(Patience.for_set_up("start-up", timeout), members.unheard)
         if not members.places:
-            raise self.failures.death_error()
+            raise self.failures.death_error(members.dead)
         members.share_cores()
         self.use(members.in_use)
         if ROOT in members.own_cores and isinstance(self.link, PlanningLink):
@@ -82,7 +86,7 @@ class Root:
     @contextlib.contextmanager
     def call(self) -> Iterator[int]:
         """Begin a user's call with the errors that came late. Yield a serial for its orders."""
-        with self.lock:
+        with self.lock, self.shield:
             self.unsettled = _SETTLING_ROUNDS + 1
             self.catch_up()
             with self.muting(serial := self.orders.new_serial()):
@@ -116,23 +120,23 @@ class Root:
         self.tally.bytes_sent += plan.order_bytes * len(plan.shares)
         self._enter_link()
         plan.exchange.start()
-        self._in_link = False
+        self.torn = False
 
     def hand_over(self, plan: Plan, serial: int) -> None:
         self.unsettled = _SETTLING_ROUNDS
-        self._enter_link()
+        torn, self.torn = self.torn, True
         plan.exchange.hand_over()
         for worker in plan.shares:
             self.orders.issue(worker, serial)
-        self._in_link = False
+        self.torn = torn
 
     def order_store(self, worker: int, serial: int, key: int | None, update: Payload) -> None:
         self.send(worker, Store(serial, self.orders.issue(worker, serial), key), update)
 
     def send_drops(self) -> None:
         """Have abandoned blocks freed: now where a worker is free, and later elsewhere."""
-        with self.lock:
-            if self.closed or self._in_link:
+        with self.lock, self.shield:
+            if self.closed or self.torn:
                 return
             self.receive(0)
             self._collect_drops()
@@ -141,19 +145,21 @@ class Root:
                 self.order_store(worker, serial, None, [])
 
     def send(self, worker: int, message: Any, payload: Payload | None = None) -> None:
-        if worker not in self.members.dead:
+        if worker not in self.members.dead and not self.torn:  # `receive` reports that
             self.tally.bytes_sent += size(payload or [])
             self._enter_link()
             self.link.send(worker + 1, message, payload or [], isinstance(message, Stop))
-            self._in_link = False
+            self.torn = False
 
     def receive(self, timeout: float) -> list[tuple[int, Reply | Share | Erased, Payload]]:
-        """Take in what has arrived within ``timeout`` seconds, and return the replies."""
+        """Wait for messages, for ``timeout`` seconds at most, and return the replies."""
+        if timeout:
+            self.shield.deliver()
         self._enter_link()
         try:
-            deliveries = self.link.receive(timeout)
-        except KeyboardInterrupt:
-            self._in_link = not self.link.asleep
+            deliveries = self.link.receive(min(timeout, _LONGEST_WAIT))
+        except BaseException:
+            self.torn = not self.link.asleep
             raise
         replies = []
         for rank, message, payload in deliveries:
@@ -164,13 +170,13 @@ class Root:
             self._note(rank - 1, message)
             if isinstance(message, Reply | Share | Erased):
                 replies.append((rank - 1, message, payload))
-        self._in_link = False
+        self.torn = False
         return replies
 
     def _enter_link(self) -> None:
-        if self._in_link:  # bytes or acknowledgements may have been lost
+        if self.torn:
             raise CodedlaError("the pool was interrupted in the middle of a message; open another")
-        self._in_link = True
+        self.torn = True
 
     def _note(self, worker: int, message: Any) -> None:
         if isinstance(message, Reply | Failure | Erased):
@@ -213,14 +219,14 @@ class Root:
 
     def stop(self) -> None:
         """Tell the workers to stop, and wait for their last words until the grace time is up."""
-        with self.lock:
+        with self.lock, self.shield:
             if self.closed:
                 return
             self.closed = True
             self.unsettled = _SETTLING_ROUNDS
             while self.plans:
                 self.plans.popitem()[1].close()
-            self._in_link = False
+            self.torn = False
             self.tally.ended = time.monotonic()
             for worker in range(self.members.launched):
                 self.send(worker, Stop())

@@ -268,5 +268,5 @@ class Round:
         if self._erased:
             return self._root.failures.erasure_error(self._erased)
         if self._root.members.dead.intersection(self._crew):
-            return self._root.failures.death_error()
+            return self._root.failures.death_error(self._crew)
         return DecodeError("all workers answered, but their pieces cannot be decoded accurately")

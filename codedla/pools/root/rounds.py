@@ -57,7 +57,7 @@ class Rounds:
         self, roster: Roster, request: Array, new: Callable[[], C], finish: Callable[[C], T]
     ) -> T:
         root = self._root
-        with root.lock:
+        with root.lock, root.shield:
             if root.unsettled or root.orders.owing or root.orders.abandoned:
                 root.catch_up()
             plan = self._plan(roster, request, new)
@@ -163,6 +163,7 @@ class Rounds:
             complete = plan.wait(start, self._crowded(), root.settings.timeout)
         except BaseException:
             root.failures.mute(serial)
+            root.torn = not root.link.asleep
             self._take_over(roster, plan, serial, start, request, new(), False).end()
             raise
         if complete and (overruns := plan.overruns(serial)) is not None:

@@ -1,5 +1,6 @@
 """The runtime of a pool, whose root runs every driver."""
 
+import contextlib
 import weakref
 from collections.abc import Iterable
 
@@ -19,6 +20,8 @@ class RootRuntime:
     def __init__(self, root: Root) -> None:
         self._root, self._rounds = root, Rounds(root)
         self.route = root.link.route
+        self.turn = root.lock
+        self.interruptibly = root.shield.lowered
         self.setting_up = self._rounds.setting_up
         # The open drivers, and the workers that each was set up on.
         self._residents = weakref.WeakKeyDictionary[Movable, list[int]]()
@@ -51,6 +54,12 @@ class RootRuntime:
         hosts = [self._root.members.places[worker].host for worker in workers]
         stale = [driver for driver, crew in self._residents.items() if crew != workers]
         plans = [driver._plan(hosts) for driver in stale]
+        before = self._root.members.in_use
         self._root.use(workers)
-        for driver, plan in zip(stale, plans, strict=True):
-            driver._move(plan)
+        try:
+            with contextlib.ExitStack() as moves:
+                for driver, plan in zip(stale, plans, strict=True):
+                    moves.enter_context(driver._moving(plan))
+        except BaseException:
+            self._root.use(before)
+            raise

@@ -31,7 +31,8 @@ class RootCrew:
                 blocks = first, self.addresses
                 self._abandon = weakref.finalize(self, root.orders.abandoned.append, blocks)
             try:
-                for batch in batches:
+                next_batch = partial(next, iter(batches), None)
+                while (batch := root.shield.lowered(next_batch)) is not None:
                     self._store_batch(batch, what)
                 root.wait(Patience.for_set_up(what, root.settings.timeout), self._busy)
             except BaseException:
@@ -63,7 +64,7 @@ class RootCrew:
         return {w for w, address in enumerate(self.addresses) if address in dead} if dead else set()
 
     def death_error(self) -> WorkerError:
-        return self._root.failures.death_error()
+        return self._root.failures.death_error(self.addresses)
 
     def blame(self, workers: Iterable[int]) -> None:
         for worker in workers:
