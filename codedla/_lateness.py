@@ -3,6 +3,7 @@
 The round loop, the parents in a tree and the simulator all go by this rule.
 """
 
+import math
 from typing import Any
 
 # Waiting this long for a plain piece costs about as much as decoding in its place.
@@ -10,6 +11,7 @@ HOLD_SECONDS = 2e-3
 # It is a *storm* when some share was late in so many of the recent rounds.
 STORM_ROUNDS, RECENT_ROUNDS = 2, 4
 _SLACK, _CROWDED_SLACK = 1.1, 1.5
+_SPREAD = 1.25  # on a calm cluster, no share takes longer than so many times the median
 
 
 def due(latest: Any, hold: float, crowded: bool = False) -> Any:
@@ -45,9 +47,21 @@ class Usual:
     def note(self, seconds: float) -> None:
         self.seconds = max(seconds, 0.8 * self.seconds)
 
-    def late_after(self, latest: float, done: int, working: int, crowded: bool) -> float:
+
+class Watch:
+    """Follows the shares of one round as they come."""
+
+    def __init__(self, usual: Usual, crowded: bool) -> None:
+        self._usual = usual
+        self._crowded = crowded
+        self._most = math.inf
+
+    def late_after(self, latest: float, done: int, working: int) -> float:
         """Return when the rest are late, if the last of those ``done`` took ``latest`` seconds."""
-        if crowded:  # they take turns, so go by the rate so far
+        if self._crowded:  # they take turns, so go by the rate so far
             latest *= 1 + working / done
-        expected = min(max(latest, self.seconds), 2 * latest)  # one long round excuses little
-        return due(expected, HOLD_SECONDS, crowded)
+        elif done >= working:  # or else a steady trickle of shares would put it off to the end
+            self._most = min(self._most, _SPREAD * latest)
+            latest = min(latest, self._most)
+        expected = min(max(latest, self._usual.seconds), 2 * latest)  # a long round excuses little
+        return due(expected, HOLD_SECONDS, self._crowded)

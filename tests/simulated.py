@@ -18,6 +18,7 @@ from codedla.pools.root.root import Root
 from codedla.pools.wire import payloads
 from codedla.pools.wire.messages import End, Hello, More, Reply, Stage, Store, Task
 from codedla.pools.work import Step
+from codedla.pools.worker.pacing import cost_of
 
 
 class SimulatedLink:
@@ -78,8 +79,9 @@ class SimulatedLink:
     def _schedule(self, rank, work, during, after):
         when = self.now
         for step in work:
+            if cost := cost_of(step):
+                when += cost * self._paces[rank - 1]
             if isinstance(step, Step):
-                when += step.cost * self._paces[rank - 1]
                 reply = Reply(self._serial, after if step.last else during, [step.piece], 0, 0)
                 event = when, next(self._order), rank, reply, payloads.pack([step.value])
                 heapq.heappush(self._events, event)

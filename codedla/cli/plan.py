@@ -34,7 +34,7 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 @click.option("--max-pieces", default=16, show_default=True, help="On each worker.")
 @click.option(
-    "--message-cost", default=1e-4, show_default=True, help="The root's seconds for a message."
+    "--message-cost", default=3e-5, show_default=True, help="The root's seconds for a message."
 )
 @click.option(
     "--size", callback=_bytes, help="The data's, such as 8GB, to find when set-up is repaid."

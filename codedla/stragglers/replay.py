@@ -1,11 +1,13 @@
 """Rounds replayed on a real layout, with the code's own rule for when it has enough.
 
-A worker keeps one speed through a round. It does its own pieces, and then those extra ones that are
-still wanted at that moment. The root spends ``message_cost`` on each message, one at a time.
+A worker keeps one speed through a round. It does its own pieces, and once redundant work is
+released, those extra ones that are still wanted. The root spends ``message_cost`` on each message,
+one at a time, but much less in a round that goes by a plan.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,9 +17,12 @@ from codedla.codes.code import DenseCode
 from codedla.codes.codec import Codec
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.layout import Layout
+from codedla.stragglers.holds import Holds
 
 FLOPS = 2e10  # a rough rate for the root's dense arithmetic
+_PLANNED = 4 / 30  # the root's time for a worker in a planned round, over that for a message
 _SLAB_ENTRIES = 2**19
+_MOST_PASSES = 8
 _ALWAYS = -1
 
 
@@ -72,32 +77,69 @@ class Workload:
         )
 
     def replay(self, times: Array, message_cost: float) -> Array:
-        """Return each round's seconds."""
-        height = max(1, _SLAB_ENTRIES // (self.own.size + self.extra.size))
+        """Return each round's seconds. The trace repeats, so its last rounds precede the first."""
         # Finite stand-ins keep 0 x inf out of the sums.
         never = 1e6 * (times[np.isfinite(times)].max(initial=0) + message_cost) or 1.0
-        times = np.minimum(times, never * 1e9)
-        before = np.vstack([np.zeros(times.shape[1]), times[:-1]])
-        slabs = (slice(top, top + height) for top in range(0, len(times), height))
-        ends = np.concatenate([self._slab(times[s], before[s], message_cost) for s in slabs])
+        rounds = np.arange(-_lateness.RECENT_ROUNDS, len(times)) % len(times)
+        ends = self._settled(np.minimum(times[rounds], never * 1e9), message_cost)[-len(times) :]
         return np.where(ends < never * times.shape[1], ends, np.inf)
 
-    def _slab(self, times: Array, before: Array, message_cost: float) -> Array:
+    @cached_property
+    def _owners(self) -> Array:
+        """Which workers have shares of their own. In a classic scheme, the rest start at once."""
+        return self.own_costs.sum(axis=1) > 0
+
+    def _settled(self, times: Array, message_cost: float) -> Array:
+        """Replay all rounds at once, and then again those whose release their history changes."""
+        if not self.extra_costs[self._owners].any():  # nothing is ever held
+            return self._rounds(times, np.full(len(times), np.inf), message_cost)[0]
+        done = times * self.own_costs.sum(axis=1)
+        holds = Holds(done[:, self._owners], cheap=not self.is_sum)
+        finishers = np.zeros((len(times), 2), int)
+        releases = np.full(len(times), np.nan)
+        seconds = np.empty(len(times))
+        for _ in range(_MOST_PASSES):
+            before, releases = releases, holds.releases(finishers)
+            if not (changed := releases != before).any():
+                break
+            seconds[changed], counts = self._rounds(times[changed], releases[changed], message_cost)
+            finishers[changed, (releases[changed] > 0).astype(int)] = counts
+        return seconds
+
+    def _rounds(self, times: Array, releases: Array, message_cost: float) -> tuple[Array, Array]:
+        """Return each round's seconds, and how many workers finished their own shares."""
+        height = max(1, _SLAB_ENTRIES // (self.own.size + self.extra.size))
+        slabs = (slice(top, top + height) for top in range(0, len(times), height))
+        found = (self._slab(times[s], releases[s], message_cost) for s in slabs)
+        seconds, finishers = zip(*found, strict=True)
+        return np.concatenate(seconds), np.concatenate(finishers)
+
+    def _slab(self, times: Array, releases: Array, message_cost: float) -> tuple[Array, Array]:
         rounds, workers = times.shape
         starts = message_cost * np.arange(1, workers + 1)
-        own = starts[:, None] + times[:, :, None] * self.own_costs.cumsum(axis=1)
-        free = starts + times * self.own_costs.sum(axis=1)
+        work = times[:, :, None] * self.own_costs.cumsum(axis=1)
+        own = starts[:, None] + work
+        free = own[:, :, -1]
         arrivals = np.full((rounds, self.pieces + 1), np.inf)
         arrivals[:, self.own.ravel()] = own.reshape(rounds, -1)
         arrivals[:, self.pieces] = np.inf
         if self.extra.size:
-            asked = np.maximum(free, _release(free, before)[:, None]) if self.is_sum else free
+            held = np.minimum(releases, free.max(axis=1))[:, None] * self._owners
+            asked = _in_turn(np.maximum(free, held), message_cost)
             extra = asked[:, :, None] + times[:, :, None] * self._extra_work(arrivals, free, asked)
             self._merge(arrivals, extra.reshape(rounds, -1))
         ends = self.finish(arrivals)
+        finishers = (free[:, self._owners] <= ends[:, None]).sum(axis=1)
         if not message_cost:
-            return ends
-        # The root's queue: each message that is needed waits for those before it.
+            return ends, finishers
+        planned = (releases == np.inf) & (finishers == workers)
+        quick = planned_round(work[:, :, -1].max(axis=1), workers, message_cost)
+        return np.where(planned, quick, self._served(arrivals, ends, message_cost)), finishers
+
+    def _served(self, arrivals: Array, ends: Array, message_cost: float) -> Array:
+        """Return when the root has read all that it needs, and has decoded it."""
+        workers = len(self.own)
+        # Each message that is needed waits for those before it.
         sent = np.sort(arrivals, axis=1)
         needed = (sent <= ends[:, None]).sum(axis=1, keepdims=True)
         left = needed - np.arange(sent.shape[1])
@@ -145,14 +187,20 @@ class Workload:
             arrivals[:, pieces[these]] = np.minimum(arrivals[:, pieces[these]], extra[:, these])
 
 
-def _release(done: Array, before: Array) -> Array:
-    """Return when a sum's extra work starts: in a lull, or once all but the suspects are done."""
-    ranked = np.sort(done, axis=1)
-    following = np.hstack([ranked[:, 1:], np.full((len(done), 1), np.inf)])
-    due = _lateness.due(ranked, 0.0)
-    lull = np.where(following > due, due, np.inf).min(axis=1)
-    suspect = before > 1.5 * np.median(before, axis=1, keepdims=True)
-    return np.minimum(np.minimum(lull, ranked[:, -1]), np.where(suspect, 0, done).max(axis=1))
+def planned_round(slowest: Array, workers: int, message_cost: float) -> Array:
+    return slowest + _PLANNED * message_cost * workers
+
+
+def _in_turn(ready: Array, cost: float) -> Array:
+    """Return when the root has dealt with each worker, if it takes them as they are ready."""
+    if not cost:
+        return ready
+    order = np.argsort(ready, axis=1, kind="stable")
+    before = cost * np.arange(ready.shape[1])
+    waits = np.maximum.accumulate(np.take_along_axis(ready, order, 1) - before, axis=1)
+    served = np.empty_like(ready)
+    np.put_along_axis(served, order, waits + before + cost, 1)
+    return served
 
 
 def _padded(rows: list[list[int]] | list[list[float]], filler: float) -> Array:

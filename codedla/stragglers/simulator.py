@@ -12,9 +12,9 @@ from codedla.codes.gradient import copies
 from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.layout import Layout
-from codedla.stragglers.replay import Workload
+from codedla.stragglers.replay import Workload, planned_round
 
-MESSAGE_COST = 1e-4
+MESSAGE_COST = 3e-5
 JOBS = ("matrix", "sparse", "sum")
 _MATRIX_CODES = ("mds", "repetition", "polar", "lt", "ldpc", "uncoded")
 # Spark's defaults: after three quarters of the tasks, relaunch those at 1.5 times the median.
@@ -32,6 +32,9 @@ def simulate(
 ) -> Array:
     """Return the seconds that each round of ``times`` would take, shape (rounds,).
 
+    Redundant work starts by the pools' own rule, which goes by recent rounds. The trace is taken to
+    repeat, so its last rounds are the history of its first.
+
     Parameters
     ----------
     times : array_like, shape (rounds, workers)
@@ -43,7 +46,8 @@ def simulate(
     stragglers, pieces
         As for the driver.
     message_cost : float
-        The seconds that the root spends on each message. At 0, decoding is free too.
+        The seconds that the root spends on each message; a calm round costs it about a seventh of
+        that for each worker. At 0, decoding is free too.
 
     Examples
     --------
@@ -99,4 +103,4 @@ def speculative(times: Array, message_cost: float) -> Array:
     after = ranked[:, max(1, int(_SPECULATE_AFTER * workers)) - 1]
     relaunch = np.maximum(after, _SPECULATE_AT * ranked[:, (workers - 1) // 2])
     ends = np.minimum(ranked, relaunch[:, None] + ranked[:, ::-1])
-    return np.maximum(ends.max(axis=1) + message_cost * (workers + 1), 2 * message_cost * workers)
+    return planned_round(ends.max(axis=1), workers, message_cost)

@@ -1,5 +1,6 @@
 """The theory, the simulator and the planner."""
 
+import heapq
 import json
 
 import numpy as np
@@ -8,8 +9,10 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from launching import in_process, unlaunched
+from simulated import SimulatedLink, simulated_pool
 from support import ROOT
 
+import codedla
 from codedla import codes, stragglers
 from codedla.codes.polar import data_places
 from codedla.stragglers import best_k, expected_time, plan, shifted_exponential, simulate
@@ -95,7 +98,7 @@ def test_helpers_take_a_sums_copies_in_the_order_that_the_root_asks():
         for worker in helpers:
             for place, piece in enumerate(code.wanted(worker, helpers, asked), 1):
                 first[piece] = min(first.get(piece, np.inf), times[worker] * place / 8)
-        expected = 1.1 * times[helpers].max() + max(first.values())
+        expected = times[helpers].max() + max(first.values())
         assert free(times, "repetition", job="sum", stragglers=2) == pytest.approx(expected)
 
 
@@ -108,8 +111,57 @@ def test_rounds_worked_out_by_hand():
     assert free(times, "mds", pieces=6) == pytest.approx([1, 1.5, 1.5])  # 16 pieces of 1/4
     assert free(times, "repetition", pieces=6) == pytest.approx([1, 4 / 3, 4 / 3])
     assert free(times, "cyclic").tolist() == [2, 2, 2]
-    assert free(times, "auto", job="sum") == pytest.approx([1, 1.1 + 3 / 8, 1 + 3 / 8])
-    assert simulate(times, "uncoded", message_cost=0.5).tolist() == [4, 10.5, np.inf]
+    assert free(times, "auto", job="sum") == pytest.approx([1, 1.102 + 3 / 8, 1 + 3 / 8])
+    assert simulate(times, "uncoded", message_cost=0.75) == pytest.approx([1.4, 8.4, np.inf])
+
+
+def test_help_waits_for_lateness_but_not_in_a_storm():
+    calm, slow = [1, 1, 1, 1], [1, 1, 1, 8]
+    rounds = free([calm, slow, slow, slow, *[calm] * 4], "mds", pieces=6)
+    assert rounds == pytest.approx([1, 1.602, 1.5, 1.5, 1, 1, 1, 1])
+
+
+def test_a_steady_trickle_of_shares_does_not_put_off_help():
+    times = np.tile(1.05 ** np.arange(20), (8, 1))
+    assert free(times, "mds", stragglers=5, pieces=12).mean() < 0.8 * times.max()
+
+
+class ClockedLink(SimulatedLink):
+    """Its clock is the root's, so the root's time-outs fall between the replies."""
+
+    def receive(self, timeout):
+        if arrived := super().receive(0):
+            return arrived
+        while self._events and self._events[0][2] not in self._tasks:
+            heapq.heappop(self._events)
+        if not timeout or (self._events and self._events[0][0] <= self.now + timeout):
+            return super().receive(timeout)
+        self.now = np.nextafter(self.now + timeout, np.inf)
+        return []
+
+
+@pytest.mark.parametrize("job", ["matrix", "sum"])
+def test_the_simulator_follows_the_round_loop(monkeypatch, job):
+    random = np.random.default_rng(0)
+    times = 1 + 0.05 * random.random((120, 12))
+    times[10:50] *= np.where(random.random((40, 12)) < 0.04, 4, 1)
+    times[60:70, 3] *= 3
+    times[80:100] *= 1.06 ** np.arange(12)
+    paces = iter(times)
+    monkeypatch.setattr("simulated.SimulatedLink", ClockedLink)
+    pool, link = simulated_pool(12, lambda workers: next(paces))
+    if job == "sum":
+        call = codedla.CodedSum(pool, np.multiply, range(96), stragglers=2)
+    else:
+        call = codedla.CodedMatrix(pool, np.eye(960, 1), stragglers=2, pieces=8).dot
+    ends = []
+    with monkeypatch.context() as patch:
+        patch.setattr("time.monotonic", lambda: link.now)
+        for _ in times:
+            call(np.ones(1))
+            ends.append(link.now)
+    rounds = free(times, "auto", job=job, stragglers=2, pieces=None if job == "sum" else 8)
+    np.testing.assert_allclose(rounds, np.diff(ends, prepend=0), rtol=1e-6)
 
 
 SCHEMES = st.sampled_from(["mds", "repetition", "polar", "lt", "cyclic", "partial", "speculative"])
@@ -128,9 +180,7 @@ def test_no_scheme_beats_the_perfect_balance_or_waits_for_a_straggler(code, n, s
 
 @pytest.mark.parametrize("job", ["matrix", "sparse", "sum"])
 def test_a_recommendation_is_what_it_says_and_runs(pool, job):
-    import codedla
-
-    times = TIMES[:, :7]
+    times = shifted_exponential(40, 7, 0.5, seed=0)
     found = plan(times, job=job, memory=2)
     rounds = simulate(times, job=job, **found.arguments)
     assert found.speedup == pytest.approx(simulate(times, "uncoded").mean() / rounds.mean())

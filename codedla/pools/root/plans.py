@@ -11,7 +11,7 @@ import numpy as np
 
 from codedla import _lateness
 from codedla._checks import Array
-from codedla._lateness import Usual
+from codedla._lateness import Usual, Watch
 from codedla.pools.wire import channels
 from codedla.pools.wire.channels import MOST_ORDER_BYTES, ORDER, ORDER_MARK, STAMP, Form
 from codedla.pools.wire.link import Exchange, PlanningLink
@@ -128,11 +128,12 @@ class Plan:
             return True
         heard, limit = 0, min(2 * _LONGEST_SECONDS, timeout)
         late = limit
+        watch = Watch(self.usual, crowded)
         while True:
             elapsed = time.monotonic() - start
             if (count := self.exchange.arrived()) > heard:
                 heard, working = count, len(self.shares) - count
-                late = min(limit, self.usual.late_after(elapsed, heard, working, crowded))
+                late = min(limit, watch.late_after(elapsed, heard, working))
             elif elapsed >= late:
                 return False
             pause = max(_lateness.HOLD_SECONDS / 2, elapsed / 16)

@@ -9,7 +9,7 @@ import time
 from typing import Any, NamedTuple
 
 from codedla._errors import CodedlaError, DecodeError, RoundTimeout
-from codedla._lateness import History, Usual
+from codedla._lateness import History, Usual, Watch
 from codedla.pools.root.patience import Patience
 from codedla.pools.root.plans import Lesson, Plan
 from codedla.pools.root.roll_call import RollCall
@@ -66,6 +66,7 @@ class Round:
         self._given: dict[int, set[int]] = {}  # the pieces that each worker has sent
         self._cheap = not (collector.costly_extras or setting.crowded or root.link.route is None)
         self._released = self._cheap and self._history.stormy
+        self._watch = Watch(setting.usual, setting.crowded)
         self._release_at = math.inf
         self._plan: Plan | None = None
         self._overdue = False
@@ -225,9 +226,9 @@ class Round:
             self._ask_for_more(worker)
             self.lesson = None
         elif self._release_at > -math.inf:
-            start, usual, crowded = self._setting.start, self._setting.usual, self._setting.crowded
+            start = self._setting.start
             counts = len(self._finishers), self._working()
-            self._release_at = start + usual.late_after(time.monotonic() - start, *counts, crowded)
+            self._release_at = start + self._watch.late_after(time.monotonic() - start, *counts)
 
     def _release(self) -> None:
         if not self._in[_State.HELD]:
