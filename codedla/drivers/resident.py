@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding, Crew
+from codedla.pools.surroundings import Surroundings
 
 _Self = TypeVar("_Self")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -18,10 +19,11 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 class Resident(ABC):
     """It follows the pool when that is resized."""
 
-    def __init__(self, pool: Pool, data: Any) -> None:
+    def __init__(self, pool: Pool, data: Any, runs_users_code: bool = True) -> None:
         self._pool = pool  # which would close if nothing referred to it
         self._runtime = runtime.of(pool)
         self._crews: list[Crew] = []
+        self._surroundings = Surroundings.now() if runs_users_code else None  # of every set-up
         with self._runtime.turn:
             plan = self._plan(runtime.hosts(self._runtime))
             with self._runtime.setting_up(), self._settling(plan, lambda: data):
@@ -45,6 +47,8 @@ class Resident(ABC):
 
     @contextlib.contextmanager
     def _settling(self, plan: Any, data: Callable[[], Any]) -> Iterator[None]:
+        if self._surroundings is not None:
+            self._runtime.surround(self._surroundings)
         before, start = dict(vars(self)), time.monotonic()
         spare, self._crews = self._crews, []
         try:
@@ -83,12 +87,13 @@ class Resident(ABC):
 
 
 def in_turn(method: _Method) -> _Method:
-    """Decorate a call, so that no other thread moves or closes the driver meanwhile."""
+    """Decorate a call that runs users' code. No other thread moves or closes the driver in it."""
 
     @functools.wraps(method)
     def call(self: Resident, /, *args: Any, **options: Any) -> Any:
         with self._runtime.turn:
             self._check_open()
+            self._runtime.follow_caller()
             return method(self, *args, **options)
 
     return cast(_Method, call)

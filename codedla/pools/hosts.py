@@ -13,7 +13,7 @@ import threadpoolctl
 
 from codedla.pools.mpi import launcher
 
-_THREAD_VARIABLES = (
+THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -66,7 +66,7 @@ def core_shares(places: Sequence[Place]) -> list[float]:
 
 
 def threads_set_by_user() -> bool:
-    return any(os.environ.get(name) for name in _THREAD_VARIABLES)
+    return any(os.environ.get(name) for name in THREAD_VARIABLES)
 
 
 @contextlib.contextmanager

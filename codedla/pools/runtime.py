@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from codedla._checks import Array
 from codedla._errors import WorkerError
 from codedla.pools.hosts import Place
+from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.link import Route
 from codedla.pools.work import Collector, Update
 
@@ -86,6 +87,12 @@ class Runtime(Protocol):
 
     def emulated_share(self) -> float | None:
         """Return the usual seconds for a worker's share, if they are emulated."""
+
+    def surround(self, surroundings: Surroundings) -> None:
+        """Have users' code run in these from now on."""
+
+    def follow_caller(self) -> None:
+        """Likewise with the present ones. It is quick if they have not changed."""
 
     def crew(self) -> Crew: ...
 

@@ -40,6 +40,34 @@ def test_repeated_entries_by_every_route(pool):
     assert codedla.matmul(pool, A, A) == pytest.approx(200**2)
 
 
+@pytest.mark.parametrize("code", ["repetition", "uncoded", "mds"])
+@pytest.mark.parametrize(
+    ("entry", "factor", "dtype"),
+    [
+        (1023, 0, "d"),
+        (0, 1023, "d"),
+        (500, 523, "D"),
+        (900, 123, "d"),
+        (127, 0, "f"),
+        (60, 67, "F"),
+    ],
+)
+def test_no_sum_overflows_on_the_way(pool, code, entry, factor, dtype):
+    row = np.repeat([2.0**entry, -(2.0**entry)], 64)
+    A = np.array([row, np.eye(128)[0]], dtype)
+    x = np.full(128, 2.0**factor, dtype)
+    for source in (A, scipy.sparse.csr_array(A)):
+        coded = CodedMatrix(pool, source, code=code)
+        for y in (coded @ x, (coded @ np.c_[x, x])[:, 1], coded.estimate(x, 60)[0]):
+            assert abs(y[0]) <= 2.0 ** (entry + factor - 30)
+            assert y[1] == pytest.approx(x[0])
+
+
+def test_copies_keep_small_entries_beside_huge_ones(pool):
+    x = np.array([1e300, 1e-300])
+    assert (CodedMatrix(pool, np.eye(2), code="repetition") @ x == x).all()
+
+
 def test_a_changed_sparse_source_costs_a_resize_no_product(monkeypatch):
     A = scipy.sparse.csr_array(np.eye(9))
     with codedla.LocalPool(3, timeout=60) as pool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -71,6 +72,25 @@ def test_a_worker_that_is_interrupted_is_no_straggler():
         codedla.run(lambda pool: Calls(pool, interrupt)(), comm=WORLD)
 
 
+def test_workers_borrow_the_roots_changes_and_keep_the_rest(monkeypatch):
+    def look(x, part):
+        assert os.environ["OWN"] != "0"
+        return (os.getcwd(), sys.path[0], os.environ["CHANGED"]) == ("/", "later", "root")
+
+    def main(pool):
+        with monkeypatch.context() as patch:
+            patch.chdir("/")
+            patch.syspath_prepend("later")
+            patch.setenv("CHANGED", "root")
+            return codedla.CodedSum(pool, look, range(8))(0)
+
+    for name in ("OWN", "CHANGED"):
+        monkeypatch.setenv(name, str(WORLD.rank))
+    before = os.getcwd(), list(sys.path), dict(os.environ)
+    assert codedla.run(main) == on_root(8)
+    assert (os.getcwd(), sys.path, dict(os.environ)) == before
+
+
 def test_a_single_rank_or_no_communicator():
     with pytest.raises(ValueError, match="single rank"):
         codedla.run(product, comm=MPI.COMM_SELF)
@@ -104,7 +124,7 @@ def test_blas_threads_fit_the_cores_unless_chosen(monkeypatch, chosen):
     def main(pool):
         return {hosts.blas_threads(), *Calls(pool, lambda w, x: hosts.blas_threads())().values()}
 
-    for name in hosts._THREAD_VARIABLES:
+    for name in hosts.THREAD_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     if chosen:
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "64")

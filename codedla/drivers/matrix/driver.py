@@ -106,7 +106,7 @@ class CodedMatrix(Resident, LinearOperator):
             raise ValueError("privacy needs code='exact', and one piece on each worker")
         result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
         LinearOperator.__init__(self, result, source.shape)
-        Resident.__init__(self, pool, progress)
+        Resident.__init__(self, pool, progress, isinstance(source, RowFunction))
 
     def _plan(self, hosts: list[str]) -> Demand:
         stragglers, slow_nodes, errors, privacy, pieces = self._asked

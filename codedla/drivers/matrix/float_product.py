@@ -90,6 +90,13 @@ class FloatProduct(Product):
         # them. But a reply from a row near the ends of the range might overflow or lose digits.
         extreme = np.abs(self._exponents).max(initial=0) >= np.finfo(self._dtype).maxexp // 2
         self._copies_scaled = self._scales is not None and bool(extreme)
+        # Where rows are never scaled, no sum overflows if the vector's norm is under 2**headroom.
+        top = int(self._exponents.max(initial=0)) if self._scales is None else 0
+        self._headroom = {char: np.finfo(char).maxexp - 1 - top for char in _MODERATE}
+        self._quick = {  # the squared norms of vectors that need no scaling
+            char: (4.0**-most, 4.0 ** min(most, self._headroom[char]))
+            for char, most in _MODERATE.items()
+        }
 
     def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
         """Return an empty product, and flat views of its data pieces, padding included."""
@@ -136,7 +143,7 @@ class FloatProduct(Product):
         error = 0.0 if collector.complete else self._relative_error(z, lost, more)
         y = z if z.dtype == dtypes.parts else np.empty(z.shape, dtypes.parts)
         if self._scales is None:
-            y[...] = z
+            scaling.rescale(z, 0 if more is None else more, y)
         else:
             self._scales.apply(z, y, more)
         return y.view(dtypes.result), error
@@ -147,15 +154,21 @@ class FloatProduct(Product):
         if dtype.kind != self._dtype.kind:
             request = request.view(dtype.char.lower())
         if request.shape[1] == 1 and not self._demand.errors:  # the commonest case, made quick
-            bound = 2.0 ** (2 * _MODERATE[dtype.char])
-            if 1 / bound < float(np.vdot(request, request).real) < bound:
+            least, most = self._quick[dtype.char]
+            if least < float(np.vdot(request, request).real) < most:
                 return request, None
         largest = scaling.largest_part(request, axis=0)
         if not np.isfinite(largest).all():
             raise ValueError("the vector holds NaN or infinity, which a coded product cannot carry")
         exponents = np.frexp(largest)[1]
-        moderate = np.abs(exponents).max() < _MODERATE[dtype.char]
-        if self._scales is None or (moderate and not self._demand.errors):
+        if self._scales is None:  # no further than needed, which would lose small entries
+            norms = exponents + len(request).bit_length() // 2 + 1
+            more = np.maximum(0, norms - self._headroom[dtype.char])
+            if not more.any():
+                return request, None
+            scaling.rescale(request, -more, request)
+            return request, more
+        if np.abs(exponents).max() < _MODERATE[dtype.char] and not self._demand.errors:
             return request, None
         scaling.rescale(request, -exponents, request)
         rest = np.frexp(np.linalg.norm(request, axis=0))[1]

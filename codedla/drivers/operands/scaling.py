@@ -17,7 +17,7 @@ def largest_part(x: Array, axis: int) -> Array:
     return np.max([np.abs(part).max(axis=axis, initial=0) for part in real_parts(x)], axis=0)
 
 
-def rescale(x: Array, exponents: Array, out: Array) -> None:
+def rescale(x: Array, exponents: Array | int, out: Array) -> None:
     """Set ``out`` to ``x * 2**exponents``, however large they are."""
     with np.errstate(over="ignore", under="ignore"):
         for part, target in zip(real_parts(x), real_parts(out), strict=True):

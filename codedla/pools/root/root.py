@@ -17,6 +17,7 @@ from codedla.pools.root.plans import Plan, Plans
 from codedla.pools.root.recorder import Recorder
 from codedla.pools.root.shield import Shield
 from codedla.pools.settings import Settings
+from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.link import Link, PlanningLink
 from codedla.pools.wire.messages import (
     ROOT,
@@ -26,11 +27,14 @@ from codedla.pools.wire.messages import (
     Failure,
     Hello,
     Mail,
+    Notice,
     Receipt,
     Reply,
     Share,
     Stop,
     Store,
+    Surround,
+    Task,
     Welcome,
 )
 from codedla.pools.wire.payloads import Payload, size
@@ -51,6 +55,9 @@ class Root:
         self.failures = Failures(self.members)
         self.tally = Tally(settings.emulate is not None)
         self.recorder: Recorder | None = None
+        self.surroundings = self._first_surroundings = Surroundings.now()
+        self._untold: dict[int, Surround] = {}  # to go before a worker's next order
+        self._notices: set[str] = set()
         self.closed = False
         self.unfinished_exchanges = 0  # whose mail may never be read
         self.lock = threading.RLock()
@@ -82,6 +89,13 @@ class Root:
     def use(self, workers: list[int]) -> None:
         self.members.use(workers)
         self.tally.used.update(workers)
+
+    def surround(self, surroundings: Surroundings) -> None:
+        """Have workers do all later orders in these."""
+        if not surroundings == self.surroundings == self._first_surroundings:
+            message = Surround(surroundings.since(self._first_surroundings))
+            self._untold = dict.fromkeys(range(self.members.launched), message)
+            self.surroundings = surroundings
 
     @contextlib.contextmanager
     def call(self) -> Iterator[int]:
@@ -117,6 +131,9 @@ class Root:
 
     def launch(self, plan: Plan) -> None:
         """Send a planned round's orders. They are recorded only if it comes to a `hand_over`."""
+        if self._untold:
+            for worker in self._untold.keys() & plan.shares.keys():
+                self.send(worker, self._untold.pop(worker))
         self.tally.bytes_sent += plan.order_bytes * len(plan.shares)
         self._enter_link()
         plan.exchange.start()
@@ -145,6 +162,8 @@ class Root:
                 self.order_store(worker, serial, None, [])
 
     def send(self, worker: int, message: Any, payload: Payload | None = None) -> None:
+        if worker in self._untold and isinstance(message, Store | Task):
+            self.send(worker, self._untold.pop(worker))
         if worker not in self.members.dead and not self.torn:  # `receive` reports that
             self.tally.bytes_sent += size(payload or [])
             self._enter_link()
@@ -195,6 +214,9 @@ class Root:
                 log.warning("a call to %s was lost (%s)", name, message.cause)
             case Failure():
                 self.failures.note(worker, message)
+            case Notice() if message.text not in self._notices:
+                self._notices.add(message.text)
+                log.warning("%s %s", self.members.names([worker]), message.text)
             case Hello():
                 self.members.places[worker] = message.place
             case Bye():

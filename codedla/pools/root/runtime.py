@@ -12,6 +12,7 @@ from codedla.pools.root.root import Root
 from codedla.pools.root.rounds import Rounds
 from codedla.pools.root.storage import RootCrew
 from codedla.pools.runtime import Coding, Movable
+from codedla.pools.surroundings import Surroundings
 
 
 class RootRuntime:
@@ -22,6 +23,7 @@ class RootRuntime:
         self.route = root.link.route
         self.turn = root.lock
         self.interruptibly = root.shield.lowered
+        self.surround = root.surround
         self.setting_up = self._rounds.setting_up
         # The open drivers, and the workers that each was set up on.
         self._residents = weakref.WeakKeyDictionary[Movable, list[int]]()
@@ -34,6 +36,10 @@ class RootRuntime:
         if paces is None or not np.isfinite(paces).any():
             return None
         return float(np.median(paces[np.isfinite(paces)]))
+
+    def follow_caller(self) -> None:
+        if not self._root.surroundings.are_current():
+            self.surround(Surroundings.now())
 
     def crew(self) -> RootCrew:
         return RootCrew(self._root, self._rounds)

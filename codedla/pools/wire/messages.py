@@ -34,6 +34,8 @@ Each Repeat gets exactly one Share, before anything else, and that acknowledges 
 the work failed, was cut short, or gave values of other forms than planned. From then on the round
 goes as any other.
 
+Surround may come just before an order or a Repeat, and gets no answer but perhaps a Notice.
+
 Where each call is a process of its own, the link reports one that was lost as Erased.
 
 During a task, workers may send each other Mail, which can arrive before the receiver's own Task,
@@ -47,6 +49,7 @@ import enum
 from typing import Any, NamedTuple
 
 from codedla.pools.hosts import Place
+from codedla.pools.surroundings import Changes
 from codedla.pools.wire.channels import ArrayForm, Form
 
 ROOT = 0
@@ -67,6 +70,16 @@ class Welcome(NamedTuple):
     worker: int
     threads: int
     own_core: bool  # no other rank needs it
+
+
+class Surround(NamedTuple):
+    changes: Changes
+
+
+class Notice(NamedTuple):
+    """A warning for the root to log, after the worker's name."""
+
+    text: str
 
 
 class Store(NamedTuple):
@@ -197,6 +210,8 @@ _MESSAGES = (
     Channel,
     Repeat,
     Share,
+    Surround,
+    Notice,
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
 

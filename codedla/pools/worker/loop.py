@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from codedla.pools import hosts
+from codedla.pools.surroundings import Borrowed, Changes
 from codedla.pools.wire.channels import ORDER
 from codedla.pools.wire.link import Link, PlanningLink
 from codedla.pools.wire.messages import (
@@ -18,12 +19,14 @@ from codedla.pools.wire.messages import (
     Failure,
     Hello,
     More,
+    Notice,
     Release,
     Repeat,
     Reply,
     Stage,
     Stop,
     Store,
+    Surround,
     Task,
     Welcome,
 )
@@ -45,6 +48,7 @@ class Worker:
         self._link = link
         self._mailbox = Mailbox(link)
         self._inbox = Inbox(link, self._mailbox)
+        self._surroundings = Borrowed()
         self._blocks: dict[int, Block] = {}
         self._channels: dict[int, dict[int, PlannedShare]] = {}  # by key and number
 
@@ -53,6 +57,7 @@ class Worker:
         self._link.send(ROOT, Hello(hosts.here()))
         with contextlib.ExitStack() as limits:
             limits.enter_context(np.errstate(all="ignore"))  # workers print nothing
+            limits.callback(self._surroundings.give_back)
             while True:
                 message, payload = self._inbox.take()
                 match message:  # More and End are for work that has ended
@@ -62,6 +67,8 @@ class Worker:
                         self._obey(message, payload)
                     case Channel():
                         self._open(message)
+                    case Surround():
+                        self._surround(message.changes)
                     case Welcome():
                         limits.enter_context(self._settle_in(message))
                     case Stop():
@@ -82,6 +89,14 @@ class Worker:
         if welcome.own_core and isinstance(self._link, PlanningLink):
             self._link.own_core()
         return hosts.limited_threads(welcome.threads)
+
+    def _surround(self, changes: Changes) -> None:
+        if not self._surroundings.take(changes):
+            text = (
+                f"cannot enter the root's working folder, {changes.folder or 'which was deleted'}. "
+                "So relative paths fail there; use absolute ones, or a folder that all ranks see"
+            )
+            self._link.send(ROOT, Notice(text))
 
     def _open(self, channel: Channel) -> None:
         share = PlannedShare(channel, self._inbox)
