@@ -25,7 +25,7 @@ class SimulatedLink:
     """``draw(n)`` gives each worker's time for a share. ``seconds`` is the CPU time spent here."""
 
     route = "root"
-    asleep = patient = False
+    asleep = False
 
     def __init__(self, workers, draw):
         self._workers, self._draw = workers, draw

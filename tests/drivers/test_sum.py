@@ -1,6 +1,7 @@
 import itertools
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -44,19 +45,28 @@ def test_the_default_gives_the_same_bits_whoever_answers(six):
                 np.testing.assert_array_equal(f(x), calm)
 
 
-def test_a_calm_round_is_one_vector_and_one_pass(six, tmp_path, monkeypatch):
-    def func(x, part):
-        with (tmp_path / "calls").open("a") as file:
-            print(part, file=file)
-        return x
+def test_a_calm_round_is_one_vector_and_one_pass(six):
+    def calls(x, part):
+        counts = np.zeros(len(x))
+        counts[part] = 1
+        time.sleep(0.002)
+        return counts
 
-    monkeypatch.setattr("codedla._lateness.HOLD_SECONDS", 30.0)  # so that nobody is late
-    monkeypatch.setattr(six._runtime._rounds, "suspects", set())
-    with CodedSum(six, func, range(48), stragglers=2) as f:
-        before = six.report().to_dict()["bytes_received"]
-        assert (f(np.ones(10**5)) == 48).all()
-        assert round((six.report().to_dict()["bytes_received"] - before) / 8e5) == 6
-    assert sorted(map(int, (tmp_path / "calls").read_text().split())) == list(range(48))
+    def costs():
+        report = six.report().to_dict()
+        return np.array([report["bytes_received"] / 8e4, report["redundant_rounds"]])
+
+    # With the default rule. A loaded machine makes some workers late, but not in every round.
+    with CodedSum(six, calls, range(48), stragglers=2) as f:
+        calm = 0
+        for _ in range(200):
+            before = costs()
+            assert (f(np.ones(10**4))[:48] == 1).all()
+            vectors, redundant = costs() - before
+            calm = calm + 1 if (round(vectors), redundant) == (6, 0) else 0
+            if calm == 5:
+                break
+        assert calm == 5
 
 
 @pytest.mark.parametrize("code", [*EXACT, "uncoded"])

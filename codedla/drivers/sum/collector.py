@@ -2,13 +2,14 @@
 
 import pickle
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from codedla.codes.gradient.code import Combination, GradientCode
 from codedla.drivers.sum import summands
-from codedla.drivers.sum.summands import Summand
+from codedla.drivers.sum.summands import Plain, Summand
 from codedla.drivers.sum.worker import Recall, Weighted
 from codedla.pools.work import Collector
 
@@ -41,6 +42,8 @@ class SumCollector(Collector):
         """Return the sum, or None if it takes the code's fallback to get it right."""
         if not self._combination.noise <= _MOST_NOISE:
             return None
+        if self._alike is not None and (quick := summands.add_alike(self._alike)) is not None:
+            return quick
         total = None
         with np.errstate(all="ignore"):
             for weights in self._combination.terms:
@@ -66,6 +69,15 @@ class SumCollector(Collector):
             return 0.0
         with np.errstate(all="ignore"):
             return summands.sampling_error(total, self._used(), self._combination.sampled)
+
+    @cached_property
+    def _alike(self) -> list[Plain] | None:
+        """After the round: the pieces in order, if they have one form and need only be added."""
+        terms = self._combination.terms
+        if self._combination.sampled or any(list(weights.values()) != [1] for weights in terms):
+            return None
+        values = [self._values[piece] for weights in terms for piece in weights]
+        return values if summands.alike(values) else None
 
     def _value(self, piece: int) -> Summand | None:
         value = self._values[piece]

@@ -5,19 +5,22 @@ import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from codedla import _checks
+from codedla._checks import Array
 from codedla.codes import schemes
 from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import GradientCode
+from codedla.codes.gradient.copies import Copies
 from codedla.codes.gradient.tree import Tree
 from codedla.codes.layout import Demand
 from codedla.drivers.resident import Resident, in_turn
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.collector import PartsCollector, SumCollector, TreeCollector
+from codedla.drivers.sum.summands import Summand
 from codedla.drivers.sum.tree_worker import TreeBlock
 from codedla.drivers.sum.worker import SumBlock, request_for
 from codedla.pools import runtime
@@ -172,21 +175,35 @@ class CodedSum(Resident):
     @in_turn
     def __call__(self, x: Any) -> Any:
         """Return the sum at ``x``, which may be anything that can be pickled."""
-        pieces = self._round(self._code, x)
-        if (total := pieces.decode()) is None:
+        total = self._round(self._code, x)
+        if total is None:
             assert self._code.fallback is not None
-            pieces = self._round(self._code.fallback, x)
-            total = pieces.decode()
-            assert total is not None
-        self.error = pieces.error(total)
+            total = self._round(self._code.fallback, x)
+        assert total is not None
         return summands.result(total)
 
-    def _round(self, code: GradientCode, x: Any) -> SumCollector:
-        pieces = SumCollector(code) if self._tree is None else TreeCollector(code, self._check_tree)
+    def _round(self, code: GradientCode, x: Any) -> Summand | None:
         again = code is not self._code
-        self._crew.run(request_for(x, again), pieces, again=again)
-        return pieces
+        request = request_for(x, again)
+        if self._tree is not None:
+            pieces: SumCollector = TreeCollector(code, self._check_tree)
+        elif isinstance(code, Copies) and _numbers(request):  # other codes take whoever is first
+            return self._crew.repeat(request, partial(SumCollector, code), self._finish)
+        else:
+            pieces = SumCollector(code)
+        self._crew.run(request, pieces, again=again)
+        return self._finish(pieces)
+
+    def _finish(self, pieces: SumCollector) -> Summand | None:
+        if (total := pieces.decode()) is not None:
+            self.error = pieces.error(total)
+        return total
 
     def _check_tree(self) -> None:
         if (dead := self._crew.dead()) and self._tree and not self._tree.survives(dead):
             raise self._crew.death_error()
+
+
+def _numbers(request: Any) -> TypeGuard[Array]:
+    plain = type(request) is np.ndarray and request.dtype.kind in "biufc"
+    return plain and request.flags.c_contiguous

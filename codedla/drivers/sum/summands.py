@@ -11,6 +11,7 @@ import numpy as np
 
 from codedla import _checks
 from codedla._checks import Array, Labels
+from codedla.pools.wire.channels import form_of
 
 Plain: TypeAlias = Array | tuple[Array, ...]
 
@@ -132,6 +133,30 @@ def add(total: Summand | None, term: Summand | None, weight: float = 1.0) -> Sum
     if isinstance(total, Marked) or isinstance(term, Marked):
         return _add_marked(_marked(total), _marked(term))
     return _add_plain(total, term)
+
+
+def alike(terms: list[Any]) -> bool:
+    """Say whether all are plain summands of numbers, with the same shapes and dtypes."""
+    forms = list(map(form_of, terms))
+    return bool(forms) and forms[0] is not None and forms.count(forms[0]) == len(forms)
+
+
+def add_alike(terms: list[Plain]) -> Plain | None:
+    """Return what `add` makes of them one after another, only sooner; or None on overflow."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            if isinstance(terms[0], tuple):
+                return tuple(map(_add_arrays, zip(*terms, strict=True)))
+            return _add_arrays(terms)
+    except FloatingPointError:
+        return None
+
+
+def _add_arrays(terms: Sequence[Any]) -> Array:
+    total = _copy(terms[0])
+    for term in terms[1:]:
+        total += term
+    return total
 
 
 def _add_plain(total: Plain, term: Plain) -> Summand:
