@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from codedla._checks import Array
 from codedla.codes.code import Decoding
@@ -12,6 +12,13 @@ from codedla.codes.layout import Demand, Layout
 from codedla.pools.work import Collector
 
 _RETRY_SHARE = 64
+
+
+class Staged(NamedTuple):
+    """The replies as flat blocks of the code, once ``loads`` have been called."""
+
+    codewords: list[dict[int, Array]]
+    loads: list[Callable[[], object]]
 
 
 class Decoder:
@@ -50,6 +57,7 @@ class ProductCollector(Collector):
         self.senders: dict[tuple[int, int], int] = {}  # by (codeword, index)
         self.gain = 1.0  # the largest of the plans'
         self.too_noisy = False
+        self.staged: Staged | None = None  # kept for planned rounds, whose replies stay in place
         self._mixed = False
         self._noisy: set[int] = set()
         # A plan takes as long as many replies. So after one has failed, the code's watcher says

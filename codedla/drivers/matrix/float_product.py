@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import accuracy
 from codedla.drivers.matrix import encoding
-from codedla.drivers.matrix.collector import ProductCollector
+from codedla.drivers.matrix.collector import ProductCollector, Staged
 from codedla.drivers.matrix.product import Assignment, Batch, Product
 from codedla.drivers.matrix.slabs import Layer
 from codedla.drivers.matrix.worker import DenseBlock, SparsePiece, roundings
@@ -179,26 +179,41 @@ class FloatProduct(Product):
         """Return the scaled product, and the share of each data piece that is missing from it."""
         z, out = self._room(request.shape[1], _double(request.dtype))
         noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
-        n = self._codec.n
+        if collector.staged is None:
+            collector.staged = self._stage(collector)
+        codewords, loads = collector.staged
         with np.errstate(all="ignore"), self._correcting(collector) as wrong:
-            codewords = [
-                {index: self._block(codeword * n + index, value) for index, value in blocks.items()}
-                for codeword, blocks in enumerate(collector.blocks)
-            ]
+            for load in loads:
+                load()
             lost, found = self._codec.decode(out, codewords, collector.plans, noise)
             wrong += found
         return z, lost
 
-    def _block(self, piece: int, reply: Array) -> Array:
-        """Return a reply as a block of the code: flat, scaled, and in double precision."""
-        original = self._layout.copy_of(piece)
-        if original is None or self._inverse is None or self._copies_scaled:
-            return reply.astype(_double(reply.dtype), copy=False).ravel()
+    def _stage(self, collector: ProductCollector) -> Staged:
+        staged = Staged([{} for _ in collector.blocks], [])
+        for codeword, replies in enumerate(collector.blocks):
+            for index, reply in replies.items():
+                block, load = self._block(codeword * self._codec.n + index, reply)
+                staged.codewords[codeword][index] = block.ravel()
+                if load is not None:
+                    staged.loads.append(load)
+        return staged
+
+    def _block(self, piece: int, reply: Array) -> tuple[Array, Callable[[], object] | None]:
+        """Return room for a reply, scaled and in double precision, and what writes it there."""
+        original, double = self._layout.copy_of(piece), _double(reply.dtype)
+        scaled = original is None or self._inverse is None or self._copies_scaled
+        if scaled and reply.dtype == double and reply.flags.c_contiguous:
+            return reply, None
+        block = np.zeros(reply.shape, double)
+        if scaled:
+            return block, partial(np.copyto, block, reply)
+        assert original is not None
+        assert self._inverse is not None
         start = self._edges[original]
         rows = max(0, min(len(reply), self.rows - start))
-        block = np.zeros(reply.shape, _double(reply.dtype))
-        self._inverse.loader(slice(start, start + rows))(reply[:rows], block[:rows])
-        return block.ravel()
+        load = self._inverse.loader(slice(start, start + rows))
+        return block, partial(load, reply[:rows], block[:rows])
 
     def _relative_error(self, z: Array, lost: Array, more: Array | None) -> float:
         """Estimate it by taking the missing rows to be like the rest, for their norms."""
