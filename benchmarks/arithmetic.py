@@ -1,18 +1,20 @@
-"""Products with real arithmetic, beside the blocking Bcast, multiply and Gatherv that a user writes.
+"""Products and sums with real arithmetic, beside the blocking MPI program that a user writes.
 
 The two take turns in one job, and each figure is the median over the turns of the mean round.
 """
 
 import contextlib
+import operator
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import at_most, check_product, header, is_rank, launch, mpi_name, row, stopping
+from harness import DOCS, at_most, check_product, header, is_rank, launch, mpi_name, row, stopping
 
 import codedla
 
@@ -27,10 +29,12 @@ class Case(NamedTuple):
     target: float | None  # on Open MPI: against plain MPI, or with a stopped worker against calm
     vectors: int = 1
     stopped: bool = False
+    summed: bool = False  # the gradient A.T @ A @ x, as a sum over blocks of rows
 
     def __str__(self) -> str:
         vectors = f", {self.vectors} vectors" if self.vectors > 1 else ""
-        return f"{self.ranks} ranks, {self.shape[0]} x {self.shape[1]}{vectors}"
+        work = "a gradient's sum" if self.summed else "a product"
+        return f"{work}, {self.ranks} ranks, {self.shape[0]} x {self.shape[1]}{vectors}"
 
 
 CASES = [
@@ -40,6 +44,8 @@ CASES = [
     Case(9, (8192, 4096), 2, 50, 1.05),
     Case(9, (8192, 4096), 2, 10, None, vectors=32),
     Case(9, (8192, 1024), 2, 200, 1.25, stopped=True),
+    Case(9, (800, 100), 2, 1000, None, summed=True),
+    Case(9, (8192, 1024), 2, 100, None, summed=True),
 ]
 
 
@@ -74,17 +80,36 @@ def plain(comm: Any, case: Case, A: np.ndarray, x: np.ndarray, victim: int | Non
         comm.Bcast(x)
         comm.Gatherv(block @ x, None)
 
+    def add() -> np.ndarray:
+        total = np.empty_like(x)
+        comm.Bcast(x)
+        comm.Reduce(gradient(x, block), total)
+        return total
+
     multiply = worker if comm.rank else root
-    means, y = timed(case, multiply, victim), multiply()
+    step = add if case.summed else multiply
+    means, y = timed(case, step, victim), step()
     if comm.rank == 0:
-        check_product(y, A, x)
+        check(case, y, A, x)
     return means
 
 
+def gradient(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return (rows @ x) @ rows
+
+
+def check(case: Case, y: np.ndarray, A: np.ndarray, x: np.ndarray) -> None:
+    check_product(y, *((A.T, A @ x) if case.summed else (A, x)))
+
+
 def coded(pool: Any, case: Case, A: np.ndarray, x: np.ndarray, victim: int) -> list[float]:
-    matrix = codedla.CodedMatrix(pool, A, stragglers=case.stragglers)
-    means = timed(case, lambda: matrix @ x, victim)
-    check_product(matrix @ x, A, x)
+    if case.summed:
+        parts = np.split(A, pool.workers)
+        step = partial(codedla.CodedSum(pool, gradient, parts, stragglers=case.stragglers), x)
+    else:
+        step = partial(operator.matmul, codedla.CodedMatrix(pool, A, stragglers=case.stragglers), x)
+    means = timed(case, step, victim)
+    check(case, step(), A, x)
     return means
 
 
@@ -105,20 +130,35 @@ def measure(case: Case) -> None:
 
 
 def show(case: Case, ms: list[float]) -> None:
-    target = case.target if mpi_name() == "Open MPI" else None
-    if case.stopped:
-        theirs, theirs_stopped, ours, ours_stopped = ms
-        row(case, theirs, ours, f"{ours / theirs:.2f}")
-        row(
-            "the same, one worker stopped",
-            theirs_stopped,
-            ours_stopped,
-            f"{ours_stopped / theirs_stopped:.2f}",
-        )
-        print(at_most(ours_stopped / ours, 1.25))
-    else:
-        theirs, ours = ms
-        row(case, theirs, ours, at_most(ours / theirs, target) if target else ours / theirs)
+    def judged(ratio: float) -> str:
+        held = case.target and mpi_name() == "Open MPI"
+        return at_most(ratio, case.target) if held else f"{ratio:.2f}"
+
+    if not case.stopped:
+        row(case, *ms, judged(ms[1] / ms[0]))
+        return
+    theirs, theirs_stopped, ours, ours_stopped = ms
+    row(case, theirs, ours, f"{ours / theirs:.2f}")
+    ratio = f"{ours_stopped / theirs_stopped:.2f}"
+    row("the same, one worker stopped", theirs_stopped, ours_stopped, ratio)
+    row("stopped over calm", theirs_stopped / theirs, judged(ours_stopped / ours), "")
+    if mpi_name() == "Open MPI":
+        draw({"plain MPI": ms[:2], "codedla": ms[2:]})
+
+
+def draw(times: dict[str, list[float]]) -> None:
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(6.4, 2.4), layout="constrained").subplots()
+    for shift, colour, (name, ms) in zip((-0.2, 0.2), ("0.6", "C0"), times.items(), strict=True):
+        bars = axes.barh(np.arange(2) + shift, ms, 0.38, label=name, color=colour)
+        axes.bar_label(bars, fmt="%.1f", padding=3)
+    axes.set_yticks([0, 1], ["calm", "one of 8 workers stopped\nfor 80 ms in every 100"])
+    axes.set_xlabel("milliseconds for a product (shorter is better)")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    axes.figure.savefig(DOCS / "stopped.png", dpi=110)
 
 
 def main() -> None:

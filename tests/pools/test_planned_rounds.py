@@ -132,7 +132,7 @@ def test_a_planned_round_times_out(planned):
     with codedla.LocalPool(3, timeout=1) as pool:
         matrix, pids = CodedMatrix(pool, A, code="repetition"), worker_pids(pool)
         planned(checked(matrix, A), 3)
-        with frozen(pids[:2]), pytest.raises(codedla.RoundTimeout, match="worker 0.*worker 1"):
+        with frozen(pids[:2]), pytest.raises(codedla.RoundTimeout, match=r"worker 0.*worker 1"):
             matrix @ np.ones(3)
         planned(checked(matrix, A), 3)
 

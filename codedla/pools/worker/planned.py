@@ -16,7 +16,7 @@ from codedla.pools.worker.inbox import CutShort, Inbox
 from codedla.pools.worker.pacing import Pacer
 
 EMPTY = memoryview(b"")
-_LOOK_SECONDS = 4e-3
+_LOOK_SECONDS = 4e-3  # a look for messages may give up the core
 
 
 class Misfit(Exception):
@@ -33,6 +33,7 @@ class PlannedShare:
         rooms = channels.views(forms, self._share[STAMP.size :])
         self._rooms = dict(zip(channel.values, rooms, strict=True))
         self.writers: list[Callable[[], object]] | None = None  # to be reset by an update
+        self._look_at = 0.0
 
     def compute(self, block: Block, order: memoryview, serial: int) -> memoryview:
         """Return the share that answers an order."""
@@ -58,17 +59,21 @@ class PlannedShare:
         return self._request.copy()  # a user's function may keep it
 
     def _write(self, writers: list[Callable[[], object]]) -> None:
-        look = time.monotonic() + _LOOK_SECONDS
+        self._look_at = time.monotonic() + _LOOK_SECONDS
         for writer in writers:
-            if time.monotonic() > look:
-                self._inbox.look()
-                look = time.monotonic() + _LOOK_SECONDS
+            self._glance()
             writer()
+
+    def _glance(self) -> None:
+        if time.monotonic() > self._look_at:
+            self._inbox.look()
+            self._look_at = time.monotonic() + _LOOK_SECONDS
 
     def _step_through(self, block: Block) -> int:
         """Work as in an ordinary round, and return how many pieces overran their pace."""
         request, paced = self.request(), self._channel.pace_at is not None
         pacer = Pacer(self.task().pace if paced else None, self._inbox)
+        self._look_at = time.monotonic() + _LOOK_SECONDS
         overran = self._fill(block.own(request), pacer)
         if self._channel.wanted:
             overran += self._fill(block.extra(request, self._channel.wanted), pacer)
@@ -91,5 +96,5 @@ class PlannedShare:
                 overran.append(late)
                 if step.last:
                     break
-            self._inbox.glance()
+            self._glance()
         return overran
