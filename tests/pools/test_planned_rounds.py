@@ -9,7 +9,7 @@ from support import assert_product, column, frozen, normal, worker_pids
 
 import codedla
 from codedla import CodedMatrix, CodedSum
-from codedla.pools.root.history import History, Usual
+from codedla._lateness import History, Usual
 from codedla.pools.root.rounds import Rounds
 
 
