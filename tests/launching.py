@@ -24,6 +24,14 @@ ENVIRONMENT = {
 }
 MPIEXEC = shutil.which("mpiexec", path=ENVIRONMENT["PATH"])
 ULFM = ["--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1"]
+NO_SHARED_MEMORY = {  # as if each rank had a host of its own
+    "MPIR_CVAR_NOLOCAL": "1",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+}
 NO_SINGLE_COPY = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "OMPI_MCA_smsc": "^cma,xpmem,knem"}
 
 

@@ -4,8 +4,10 @@ import contextlib
 import os
 import signal
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -15,6 +17,7 @@ from stopping import stop
 from codedla.drivers.matrix.worker import MatrixBlock
 from codedla.pools import runtime
 from codedla.pools.pool import emulate
+from codedla.pools.root.root import Root
 from codedla.pools.work import Collector, Step
 
 ROOT = Path(__file__).parents[1]
@@ -73,6 +76,24 @@ def silent(pool, workers):
         yield
     finally:
         pool._root.settings = before
+
+
+@contextlib.contextmanager
+def counting_plans():
+    """Count the planned rounds that are "launched", and those "handed over" as someone is late."""
+    counts = Counter()
+
+    def counted(name, label):
+        method = getattr(Root, name)
+
+        def call(*arguments):
+            counts[label] += 1
+            return method(*arguments)
+
+        return mock.patch.object(Root, name, call)
+
+    with counted("launch", "launched"), counted("hand_over", "handed over"):
+        yield counts
 
 
 def column(pool, name):

@@ -12,6 +12,7 @@ from support import Calls, assert_product, normal
 
 import codedla
 from codedla.pools import hosts
+from codedla.pools.mpi import link
 
 pytestmark = pytest.mark.mpi(min_size=5)
 WORLD = MPI.COMM_WORLD
@@ -89,6 +90,28 @@ def test_workers_borrow_the_roots_changes_and_keep_the_rest(monkeypatch):
     before = os.getcwd(), list(sys.path), dict(os.environ)
     assert codedla.run(main) == on_root(8)
     assert (os.getcwd(), sys.path, dict(os.environ)) == before
+
+
+@pytest.mark.parametrize(
+    ("vendor", "build", "variable"),
+    [
+        (("MPICH", (4, 3, 2)), "ch4:ofi", "UNRELATED"),
+        (("MPICH", (5, 0, 0)), "ch3:nemesis", "UNRELATED"),
+        (("MPICH", (5, 0, 0)), "ch4:ofi --disable-cma", "UNRELATED"),
+        (("MPICH", (5, 0, 0)), "ch4:ofi", "MPICH_CH4_CMA_ENABLE"),
+        (("Intel MPI", (2021, 9, 0)), "ch4", "UNRELATED"),
+    ],
+)
+def test_an_mpi_not_known_to_be_safe_gets_chunks(monkeypatch, vendor, build, variable):
+    monkeypatch.setattr(MPI, "get_vendor", lambda: vendor)
+    monkeypatch.setattr(MPI, "Get_library_version", lambda: build)
+    monkeypatch.setenv(variable, "0")
+    assert not link.single_copy()
+
+
+def test_an_unknown_error_is_no_death():
+    with pytest.raises(MPI.Exception):
+        link.MpiLink(MPI.COMM_SELF).note_death(0, MPI.Exception(MPI.ERR_UNKNOWN))
 
 
 def test_a_single_rank_or_no_communicator():

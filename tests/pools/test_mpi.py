@@ -1,11 +1,13 @@
 """Real MPI jobs, with whichever MPI is installed."""
 
 import gzip
+import platform
 import sys
 
 import psutil
 import pytest
 from launching import (
+    NO_SHARED_MEMORY,
     NO_SINGLE_COPY,
     TESTS,
     ULFM,
@@ -43,7 +45,23 @@ def test_dense_forms_of_real_matrices(data):
 
 @both_transports
 def test_chaos(env):
-    assert program("chaos", 9, 1000, 1, 0, env=env, seconds=240).stdout.startswith("1000 rounds")
+    done = program("chaos", 9, 1000, 1, 0, env=env, seconds=240)
+    assert done.stdout.startswith("1000 rounds")
+    assert done.stderr.count("stall at") < 3  # the next test's fault, in one run of some dozens
+
+
+def test_a_worker_frozen_in_a_shared_queue_stalls_the_root_until_it_wakes():
+    if is_open_mpi() or platform.machine() != "x86_64":
+        pytest.skip("it knows only MPICH's queue, on x86-64")
+    if (verdict := program("shared_queue", 4).stdout) == "not allowed\n":
+        pytest.skip("needs permission to trace a process")
+    assert verdict == "stalled\n"
+
+
+def test_no_freeze_stalls_a_root_that_shares_no_memory():
+    done = program("chaos", 6, 500, 3, 0, env=NO_SHARED_MEMORY, seconds=240)
+    assert done.stdout.startswith("500 rounds")
+    assert "stall at" not in done.stderr
 
 
 def test_chaos_with_kills():

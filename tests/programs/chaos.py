@@ -2,6 +2,9 @@
 
 Another process stops them at random moments, and lets them go on only after the root has
 finished two more rounds. So a root that waits for one of them hangs.
+
+Over shared memory, a stop within a few of MPI's own instructions blocks the root's queue: see
+docs/clusters.md. Such a worker is woken after a while, and its place is printed as a stall.
 """
 
 import os
@@ -13,9 +16,10 @@ import tempfile
 import time
 
 import numpy as np
-from stopping import stop
+from stopping import place_in_mpi, stop
 
 STRAGGLERS = 2
+STALL_SECONDS = 10
 
 
 def torment(path, rounds, seed, kills, *pids):
@@ -32,17 +36,28 @@ def torment(path, rounds, seed, kills, *pids):
             stop([pid])
             time.sleep(dice.uniform(0, 0.002))
         goal = min(rounds, progress[0] + dice.choice([2, 2, 2, 5, 20]))
-        while progress[0] < goal:
-            time.sleep(0.001)
+        if stall := wait_for(progress, goal, victims):
+            print("stall at", *stall, file=sys.stderr)
         for pid in victims:
             os.kill(pid, signal.SIGCONT)
         stops += len(victims)
     print(stops, dead)
 
 
+def wait_for(progress, goal, victims):
+    """Return the victims' places in MPI, if they seem to keep the root from its goal."""
+    while (done := progress[0]) < goal:
+        end = time.monotonic() + STALL_SECONDS
+        while progress[0] == done:
+            time.sleep(0.001)
+            if time.monotonic() > end and (places := [*filter(None, map(place_in_mpi, victims))]):
+                return places
+    return []
+
+
 def main(pool):
     import scipy.sparse
-    from support import dense, normal, resident, worker_pids
+    from support import counting_plans, dense, normal, resident, worker_pids
 
     rounds, seed, kills = map(int, sys.argv[1:])
     pids, dice = worker_pids(pool), random.Random(seed)
@@ -63,7 +78,7 @@ def main(pool):
         bound = np.outer(np.linalg.norm(A64, axis=1), np.linalg.norm(x, axis=0))
         bound *= 1e-4 if A.dtype == "f4" else 1e-10
         work.append((codedla.CodedMatrix(pool, A, stragglers=STRAGGLERS), x, A64 @ x, bound))
-    with tempfile.NamedTemporaryFile() as file:
+    with tempfile.NamedTemporaryFile() as file, counting_plans() as plans:
         progress = np.memmap(file.name, np.int64, "w+", shape=1)
         command = [sys.executable, __file__, "torment", file.name, *sys.argv[1:], *map(str, pids)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tormentor:
@@ -82,6 +97,8 @@ def main(pool):
             stops, killed = map(int, tormentor.communicate()[0].split())
     alive = np.array(memory)[:, [not gone for gone in dead] + [True]]
     growth = np.nanmax(np.max(alive[-5:], axis=0) - np.max(alive[:10], axis=0))
+    assert plans["launched"] > rounds / 20, plans
+    assert plans["handed over"], plans
     assert stops > rounds / 50
     assert killed == kills == sum(w["dead"] for w in pool.report().to_dict()["workers"])
     assert growth < 40, growth

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 from mpi4py import MPI
-from support import frozen, resident, worker_pids
+from support import counting_plans, frozen, resident, worker_pids
 
 import codedla
 
@@ -13,16 +13,20 @@ A = np.ones((8, 100))
 
 def use(pool):
     with codedla.CodedMatrix(pool, A) as coded:
-        np.testing.assert_allclose(coded @ A[0], 100)
+        for _ in range(2):  # the second is planned, and holds requests of its own
+            assert abs(coded @ A[0] - 100).max() < 1e-8
 
 
 def many_matrices(pool):
-    for _ in range(1000):
-        use(pool)
+    with counting_plans() as plans:
+        for _ in range(1000):
+            use(pool)
+    assert plans["launched"] > 100, plans
     kept = [codedla.CodedMatrix(pool, A) for _ in range(300)]
     with frozen(worker_pids(pool)[:1]):  # closing them must not pile up messages for it
         for coded in kept:
-            np.testing.assert_allclose(coded @ A[0], 100)
+            for _ in range(3):
+                np.testing.assert_allclose(coded @ A[0], 100)
             coded.close()
     assert len(pool.report().to_dict()["codes"]) == 1
 

@@ -1,7 +1,16 @@
 """Two of the workers are stopped after set-up, and later go on."""
 
 import numpy as np
-from support import assert_product, column, frozen, normal, resident, silent, worker_pids
+from support import (
+    assert_product,
+    column,
+    counting_plans,
+    frozen,
+    normal,
+    resident,
+    silent,
+    worker_pids,
+)
 
 import codedla
 
@@ -13,12 +22,13 @@ def main(pool):
     coded = [codedla.CodedMatrix(pool, A, stragglers=2) for A in (small, wide, tall)]
     x, long = normal(16), normal(2**20)
     expected = wide @ long
-    with frozen(pids[1:3]):
+    with frozen(pids[1:3]), counting_plans() as plans:
         for number in range(2000):
             if number == 400:
                 before = resident(everyone)
             assert_product(coded[0] @ (x + number), small, x + number)
         assert (resident(everyone) - before < 2).all(), resident(everyone) - before
+    assert plans["launched"] > 500, plans
     with frozen(pids[4:6]):
         for number in range(1, 51):
             if number == 10:

@@ -15,6 +15,7 @@ No request is ever cancelled, and each keeps its buffer alive until it completes
 import math
 import os
 import pickle
+import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Container, Iterator
@@ -45,16 +46,21 @@ _SWEEP = 64  # of the peers that sent nothing new, so many are looked at in one 
 _BYTES_A_SECOND, _SINGLE_COPY_BYTES_A_SECOND = 2e8, 2e10
 _FAILURE_CHECK_SECONDS = 0.05
 
-_FAILED = (MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING)
+# A library without fault tolerance gives these names the number of ERR_UNKNOWN.
+_FAILED = {MPI.ERR_PROC_FAILED, MPI.ERR_PROC_FAILED_PENDING} - {MPI.ERR_UNKNOWN}
 
 
 def single_copy() -> bool:
-    """Say whether large messages on one machine leave the sender's shared cells alone."""
-    if MPI.get_vendor()[0] == "Open MPI":  # it limits what is in flight to each peer
+    """Say whether large messages on one machine are known to leave the sender's cells alone."""
+    vendor, version = MPI.get_vendor()
+    if vendor == "Open MPI":  # it limits what is in flight to each peer
         return True
-    if MPI.get_vendor()[0] != "MPICH" or MPI.get_vendor()[1] < (4, 3):
+    # MPICH has cross-memory attach (CMA) on by default from version 5, in its ch4 device on Linux.
+    build = MPI.Get_library_version()
+    if vendor != "MPICH" or version < (5,) or sys.platform != "linux" or "ch4" not in build:
         return False
-    if os.environ.get("MPIR_CVAR_CH4_CMA_ENABLE", "1").lower() in ("0", "no", "false", "off"):
+    settings = {f"{name}={value}" for name, value in os.environ.items() if "_CMA_" in name}
+    if settings - {"MPIR_CVAR_CH4_CMA_ENABLE=1"} or "-cma" in build or "shmmods" in build:
         return False
     scope = Path("/proc/sys/kernel/yama/ptrace_scope")
     return not scope.exists() or scope.read_text().strip() == "0"
