@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import click
 
 import codedla
 from codedla.io import atomic
+from codedla.io.plurals import counted
 from codedla.io.sources import Source, TextOptions
 from codedla.pools.mpi import launcher
 
@@ -46,6 +48,7 @@ class Job:
     @classmethod
     def take(cls, options: dict[str, Any], **files: Any) -> "Job":
         """Make a job from a command's options, and remove those that it used."""
+        _refuse_nan(click.get_current_context())
         text = TextOptions(*(options.pop(name, None) for name in TextOptions._fields))
         names = [field.name for field in dataclasses.fields(cls) if field.name in options]
         return cls(**{name: options.pop(name) for name in names} | files, text=text)
@@ -62,6 +65,8 @@ class Job:
         paces = None
         refusal = None
         pools = []
+        statuses = []
+        failures: list[Exception] = []
         try:
             if launcher.is_root():
                 paces = self._prepare()
@@ -70,7 +75,7 @@ class Job:
 
         trace = self.trace if refusal is None else None
 
-        def main(pool: "Pool") -> Status | None:
+        def main(pool: "Pool") -> None:
             if refusal is not None:
                 raise refusal
             if paces is not None:
@@ -78,30 +83,47 @@ class Job:
 
                 emulate(pool, _fitted(paces, pool.workers))
             pools.append(pool)
-            return work(pool)
+            statuses.append(work(pool) or Status.DONE)
 
         try:
-            try:
-                if self.serverless is None or launcher.under_mpi() or refusal is not None:
-                    status = codedla.run(
-                        main, workers=self.workers, timeout=self.timeout, trace=trace
-                    )
-                else:
-                    workers = _FUNCTIONS if self.workers is None else self.workers
-                    with codedla.ServerlessPool(
-                        workers, config=self.serverless, timeout=self.timeout
-                    ) as pool:
-                        status = main(pool)
-            finally:
-                if pools and self.report is not None:
-                    with atomic.replacing(self.report) as file:
-                        file.write(
-                            json.dumps(pools[0].report().to_dict(), indent=2).encode() + b"\n"
-                        )
+            self._on_pool(main, trace, refused=refusal is not None)
         except _MENDABLE as error:
-            if pools or launcher.is_root() or isinstance(error, ValueError):
-                raise click.ClickException(_explain(error)) from error
-            raise SystemExit(1) from error
+            if not (pools or launcher.is_root() or isinstance(error, ValueError)):
+                raise SystemExit(1) from error
+            failures.append(error)
+        finally:
+            if pools:
+                failures += self._write_report(pools[0])
+        self._end(statuses[0] if statuses else None, failures)
+
+    def _on_pool(self, main: "Callable[[Pool], None]", trace: Path | None, refused: bool) -> None:
+        if self.serverless is None or launcher.under_mpi() or refused:
+            codedla.run(main, workers=self.workers, timeout=self.timeout, trace=trace)
+            return
+        workers = _FUNCTIONS if self.workers is None else self.workers
+        with codedla.ServerlessPool(workers, config=self.serverless, timeout=self.timeout) as pool:
+            main(pool)
+
+    def _write_report(self, pool: "Pool") -> list[Exception]:
+        """Return its failure, if any, which must not hide the work's own."""
+        try:
+            if self.report is not None:
+                with atomic.replacing(self.report) as file:
+                    file.write(json.dumps(pool.report().to_dict(), indent=2).encode() + b"\n")
+        except _MENDABLE as error:
+            return [error]
+        return []
+
+    def _end(self, status: Status | None, failures: list[Exception]) -> None:
+        """``status`` is None unless the work came to its end."""
+        if failures:
+            lines = list(map(_explain, failures))
+            if status is not None and self.inputs:  # a command that reads files writes a result
+                lines.append("The work had ended before that, and what it wrote is whole.")
+            failure = click.ClickException("\n".join(lines))
+            if not status:
+                raise failure from failures[0]
+            failure.show()  # a script that resumes the job needs the work's own status
         if status:
             raise SystemExit(int(status))
 
@@ -137,23 +159,31 @@ class Job:
         return trace.times
 
 
+def _refuse_nan(context: click.Context) -> None:
+    """NaN fails no comparison, so it passes for a number in any of click's ranges."""
+    for option in context.command.params:
+        value = context.params.get(option.name or "")
+        if isinstance(value, float) and math.isnan(value):
+            raise click.UsageError(f"{option.opts[0]} must be a number, not nan")
+
+
 def _fitted(paces: Any, workers: int) -> Any:
     """Cut each round of a wider trace into several, leaving out the workers that remain."""
     if paces.shape[1] < workers:
-        raise ValueError(f"the trace has {paces.shape[1]} workers, and the job {workers}")
+        raise ValueError(f"the trace has {counted(paces.shape[1], 'worker')}, and the job {workers}")
     return paces[:, : paces.shape[1] // workers * workers].reshape(-1, workers)
 
 
 def summary(pool: "Pool") -> str:
     """Say what a pool's rounds took."""
     done = pool.report().to_dict()
-    skipped = sum(worker["late_rounds"] for worker in done["workers"])
+    late = [worker["late_rounds"] for worker in done["workers"] if worker["late_rounds"]]
+    replies = f" ({counted(sum(late), 'late reply', 'late replies')})" if late else ""
     emulated = " (emulated)" if done["emulated"] else ""
-    rounds = "round" if done["rounds"] == 1 else "rounds"
     return (
-        f"Code {done['codes'][0]['code']} on {pool.workers} workers: {done['job_seconds']:.3g} s"
-        f"{emulated}, with {done['setup_seconds']:.3g} s of set-up; "
-        f"{skipped} stragglers skipped in {done['rounds']} {rounds}."
+        f"Code {done['codes'][0]['code']} on {counted(pool.workers, 'worker')}: "
+        f"{done['job_seconds']:.3g} s{emulated}, with {done['setup_seconds']:.3g} s of set-up; "
+        f"{counted(len(late), 'straggler')} skipped in {counted(done['rounds'], 'round')}{replies}."
     )
 
 

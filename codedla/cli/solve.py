@@ -1,6 +1,5 @@
 """``codedla solve``."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,8 +59,6 @@ def solve(
     """
     if restart and method != "gmres":
         raise click.UsageError("--restart is for --method gmres")
-    if rtol is not None and math.isnan(rtol):
-        raise click.UsageError("--rtol must be a number between 0 and 1, not nan")
     if given["code"] == "exact":
         raise click.UsageError("--code exact is for integer products, and solve needs real ones")
     keeper = Checkpointer(given)

@@ -1,15 +1,17 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
+import click
 import numpy as np
 import pytest
 import scipy.sparse
 from launching import in_process, mpiexec, unlaunched
 from support import assert_product, normal
 
-from codedla.cli import progress
+from codedla.cli import _codedla, progress
 from codedla.io.matrices.matrix_market import mmread
 
 A, X = normal((30, 8)), normal((8, 2))
@@ -31,10 +33,40 @@ def test_multiply_with_a_trace_and_a_report(files):
         "multiply A.npy X.npy -o Y.mtx.gz --emulate trace.csv --report r.json --code rs"
     )
     assert "Wrote Y.mtx.gz: 30 x 2" in done.output
+    assert "; 1 straggler skipped in 1 round (1 late reply)." in done.output
     assert_product(mmread("Y.mtx.gz"), A, X)
     report = json.loads((files / "r.json").read_text())
     assert (report["rounds"], report["codes"][0]["code"]) == (1, "rs")
     assert [worker["late_rounds"] for worker in report["workers"]] == [0, 1]
+
+
+def test_the_summary_counts_stragglers_apart_from_their_replies(files):
+    np.save("b.npy", A[:, 0])
+    output = in_process("solve A.npy b.npy -o x.npy --emulate trace.csv").output
+    assert re.search(r"; 1 straggler skipped in (\d\d+) rounds \(\1 late replies\)", output)
+
+
+NEEDS = {
+    "fit": "A --model linear -o m",
+    "multiply": "A X -o Y",
+    "plan": "t",
+    "predict": "m A -o Y",
+    "profile": "-o t",
+    "solve": "A X -o Y",
+}
+REAL_OPTIONS = [
+    (name, option.opts[0])
+    for name, command in _codedla.commands.items()
+    for option in command.params
+    if isinstance(option.type, click.types.FloatParamType)
+]
+
+
+@pytest.mark.parametrize(("command", "option"), REAL_OPTIONS)
+def test_no_option_takes_nan(command, option):
+    done = in_process(f"{command} {NEEDS.get(command, '')} {option} nan")
+    assert done.exit_code == 2
+    assert f"{option} must be a number, not nan" in done.output
 
 
 @pytest.mark.parametrize(
@@ -46,6 +78,8 @@ def test_multiply_with_a_trace_and_a_report(files):
         ("cut.npy X.npy -o Y.npy", "cut.npy: it is truncated"),
         ("A.npy X.npy -o Y.xlsx", "must end in .npy"),
         ("A.npy X.npy -o absent/Y.npy", "does not exist"),
+        ("absent.npy X.npy -o /proc/Y.npy", "cannot write /proc/Y.npy: no file can be made in"),
+        ("absent.npy X.npy -o Y.npy --trace /proc/t", "cannot write /proc/t: no file can be"),
         ("A.npy X.npy -o Y.npy --report A.npy", "would overwrite"),
         ("A.npy X.npy -o Y.npy --code turbo", "unknown code"),
         ("A.npy X.npy -o Y.npy -s 2", "less than the 2 workers"),

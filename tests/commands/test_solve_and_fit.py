@@ -35,7 +35,7 @@ def test_solve_statuses():
     assert (done.exit_code, done.output[:30]) == (3, "Not converged, in 2 iterations")
     done = in_process("solve A.npy b.txt -o x.csv --workers 2 --method lsmr")
     assert done.exit_code == 0
-    assert re.search(r"Solved in \d+ iterations.*residual.*\n.* s.*stragglers skipped", done.output)
+    assert re.search(r"Solved in \d+ iterations.*residual.*\n.* s.*stragglers? skip", done.output)
     np.testing.assert_allclose(np.loadtxt("x.csv"), np.linalg.lstsq(A, B, None)[0])
 
 
