@@ -11,6 +11,7 @@ from codedla.cli import options
 from codedla.cli.checkpointing import Checkpointer
 from codedla.cli.job import Job, Status, summary
 from codedla.cli.progress import progress
+from codedla.io.plurals import counted
 
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool
@@ -80,11 +81,15 @@ def fit(
         table = inputs.read_table(data, job.text)
         encoding = Encoding.learn(table, target, one_hot, drop)
         classes = targets.classes(table, encoding.target) if kind == "logistic" else None
+        if classes is not None:
+            classes.report_twins(table, encoding.target)
         goal = "the label" if table.labelled and target is None else table.title(encoding.target)
 
         def prepare(table: Any, places: Any) -> tuple[Any, Any]:
+            table.text_advice = "choose another --target, or --model logistic for classes"
             y = targets.read(table, places[encoding.target], kind, classes)
-            X = encoding.encode(table, places)
+            table.text_advice = "take the column with --one-hot, or leave it out with --drop"
+            X = encoding.encode(table, places, y if classes is None else None)
             for note in table.notes:
                 job.warn(note)
             return X, y
@@ -94,11 +99,11 @@ def fit(
         if test is not None:
             sets["Test"] = prepare(*encoding.align(inputs.read_table(test, job.text)))
         X, y = sets["Training"]
-        job.say(f"{data}: {len(y)} rows and {X.shape[1]} features, to predict {goal}.")
+        size = f"{counted(len(y), 'row')} and {counted(X.shape[1], 'feature')}"
+        job.say(f"{data}: {size}, to predict {goal}.")
         settings = {name: given[name] for name in ("alpha", "l1_ratio", "fit_intercept")}
         state = keeper.begin(job, command="fit", model=kind, **settings, features=X, target=y)
-        iterations, converged = _train(job, keeper, model, X, y, state)
-        coef = np.atleast_2d(model.coef_)
+        iterations, converged, coef = _train(job, keeper, model, X, y, state)
         intercept = np.atleast_1d(model.intercept_)
         stored = StoredModel(kind, encoding, classes, coef, intercept, settings)
         stored.save(output)
@@ -118,10 +123,19 @@ def fit(
 
 def _train(
     job: Job, keeper: Checkpointer, model: Any, X: Any, y: Any, state: dict[str, Any] | None
-) -> tuple[int, bool]:
-    """Return the iterations, with those of earlier runs, and whether the fit converged."""
+) -> tuple[int, bool, Any]:
+    """Return the iterations with those of earlier runs, whether it converged, and the weights."""
     import numpy as np
     from sklearn.exceptions import ConvergenceWarning
+
+    width = X.shape[1]
+    used = _columns_in_use(X)
+
+    def coefficients() -> Any:
+        found = np.atleast_2d(model.coef_)
+        coef = np.zeros((len(found), width))
+        coef[:, used] = found
+        return coef
 
     before = int(state["iterations"]) if state else 0
     model.max_iter = max(1, model.max_iter - before)
@@ -130,14 +144,24 @@ def _train(
 
         def seen(model: Any) -> None:
             advance(f"iteration {before + model.n_iter_}")
-            coef = np.atleast_2d(model.coef_)
+            coef = coefficients()
             intercept = np.atleast_1d(model.intercept_)
             keeper.offer(
                 {"iterations": before + model.n_iter_, "coef": coef, "intercept": intercept}
             )
 
-        model._fit(X, y, seen, (state["coef"], state["intercept"]) if state else None)
+        start = (state["coef"][:, used], state["intercept"]) if state else None
+        model._fit(X if isinstance(used, slice) else X[:, used], y, seen, start)
     others = [each for each in caught if each.category is not ConvergenceWarning]
     for each in others:
         job.warn(str(each.message))
-    return before + model.n_iter_, len(others) == len(caught)
+    return before + model.n_iter_, len(others) == len(caught), coefficients()
+
+
+def _columns_in_use(X: Any) -> Any:
+    """Hashed features leave most columns empty, and a solver keeps many vectors of that width."""
+    import numpy as np
+
+    if isinstance(X, np.ndarray) or not 0 < X.nnz < X.shape[1] / 2:
+        return slice(None)
+    return np.unique(X.indices)

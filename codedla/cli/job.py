@@ -170,7 +170,9 @@ def _refuse_nan(context: click.Context) -> None:
 def _fitted(paces: Any, workers: int) -> Any:
     """Cut each round of a wider trace into several, leaving out the workers that remain."""
     if paces.shape[1] < workers:
-        raise ValueError(f"the trace has {counted(paces.shape[1], 'worker')}, and the job {workers}")
+        raise ValueError(
+            f"the trace has {counted(paces.shape[1], 'worker')}, and the job {workers}"
+        )
     return paces[:, : paces.shape[1] // workers * workers].reshape(-1, workers)
 
 

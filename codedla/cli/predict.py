@@ -9,6 +9,7 @@ from click.core import ParameterSource
 import codedla
 from codedla.cli import options
 from codedla.cli.job import Job, summary
+from codedla.io.plurals import counted
 
 if TYPE_CHECKING:
     from codedla.pools.pool import Pool
@@ -65,7 +66,7 @@ def predict(model: Path, data: Path, output: Path, probabilities: bool, **given:
             outputs.write_matrix(output, expected, [f"P({c})" for c in stored.classes.values])
         else:
             outputs.write_matrix(output, stored.predictions(expected), ["prediction"])
-        job.say(f"Wrote {output}: {table.rows} rows.")
+        job.say(f"Wrote {output}: {counted(table.rows, 'row')}.")
         if pool is not None:
             job.say(summary(pool))
 

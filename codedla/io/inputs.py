@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
-from codedla.io.matrices import containers, harwell_boeing, matrix_market
+from codedla.io.matrices import containers, entries, harwell_boeing, matrix_market
 from codedla.io.matrices.containers import Members
+from codedla.io.plurals import counted
 from codedla.io.sources import Source, TextOptions
-from codedla.io.tables import libsvm
+from codedla.io.tables import libsvm, totals
 from codedla.io.tables.table import ColumnTable, MatrixTable, Table
 
 _DEFAULTS = TextOptions()
@@ -26,27 +28,39 @@ def read_matrix(
 ) -> Any:
     """Return an array or a sparse matrix. A .npy file is mapped, and one column is a vector."""
     source = Source.of(path)
+    notes: list[str] = []
     with source.reading():
-        found = _read(source, options, _one_array)
+        found = _read(source, options, _one_array, notes)
+        for each in notes:
+            note(f"{source.path}: {each}")
         if not isinstance(found, Table) and found.dtype.names:
             found = _table(source, found)
         if not isinstance(found, Table):
             if found.dtype.kind not in "biufc":
                 raise ValueError(f"it holds {found.dtype}, not numbers")
             return found
+    values = _numbers(source, found)
+    if found.names is not None:
+        totals.report(found, values.real.reshape(found.rows, -1))
     for each in found.notes:
         note(each)
+    return values
+
+
+def _numbers(source: Source, table: Table) -> Any:
     if source.member is not None and source.kind() in ("text", "parquet", "libsvm"):
-        return np.array(found.numbers(found.find(source.member)))
-    if found.labelled:
-        note(f"{source.path}: left out the labels, which are {source.path}:label")
-    if found.unnamed():
+        return np.array(table.numbers(table.find(source.member)))
+    if table.labelled:
+        table.notes.append(f"{source.path}: left out the labels, which are {source.path}:label")
+    advice = f"remove it, or choose one column as {source.path}:NAME"
+    if table.unnamed():
         raise ValueError(
-            f"{source.path}: column {found.unnamed()[0] + 1} has no name, and may be row numbers; "
-            f"remove it, or choose one column as {source.path}:NAME"
+            f"{source.path}: column {table.unnamed()[0] + 1} has no name, and may be row numbers; "
+            f"{advice}"
         )
-    values = found.matrix(range(found.width - found.labelled))
-    return values[:, 0] if found.width == 1 else values
+    table.text_advice = advice if table.width > 1 else ""
+    values = table.matrix(np.arange(table.width - table.labelled))
+    return values[:, 0] if table.width == 1 else values
 
 
 def read_vector(
@@ -67,11 +81,16 @@ def read_table(path: str | os.PathLike[str], options: TextOptions = _DEFAULTS) -
     with source.reading():
         if source.member is not None and source.kind() in ("text", "parquet", "libsvm"):
             raise ValueError(f"it is one table, so :{source.member} means nothing here")
-        found = _read(source, options, _arrays_as_table)
-        return found if isinstance(found, Table) else _table(source, found)
+        notes: list[str] = []
+        found = _read(source, options, _arrays_as_table, notes)
+        table = found if isinstance(found, Table) else _table(source, found)
+    table.notes += [f"{source.path}: {note}" for note in notes]
+    return table
 
 
-def _read(source: Source, options: TextOptions, choose: Callable[[Source, Members], Any]) -> Any:
+def _read(
+    source: Source, options: TextOptions, choose: Callable[[Source, Members], Any], notes: list[str]
+) -> Any:
     kind = source.kind()
     if kind == "text":
         from codedla.io.tables.text import TextTable  # Arrow is slow to import
@@ -85,22 +104,32 @@ def _read(source: Source, options: TextOptions, choose: Callable[[Source, Member
         return parquet.read(source.path)
     if kind in ("npz", "mat", "hdf5"):
         with containers.members(source.path, kind) as members:
-            return choose(source, members)
+            return choose(source, {n: partial(_summable, members[n], notes) for n in members})
     if source.member is not None:
         raise ValueError(f"it is one matrix, so :{source.member} means nothing here")
     if kind == "npy":
-        return _read_npy(source.path)
-    with source.open() as file:
-        return (matrix_market if kind == "mtx" else harwell_boeing).read(file.read())
+        return _read_npy(source.path, notes)
+    if kind == "mtx":
+        return entries.summable(matrix_market.read(source.read()), notes)
+    return entries.summable(harwell_boeing.read(source.read(), notes), notes)
 
 
-def _read_npy(path: str) -> Array:
+def _summable(load: Callable[[], Any], notes: list[str]) -> Any:
+    return entries.summable(load(), notes)
+
+
+def _read_npy(path: str, notes: list[str]) -> Array:
     try:
-        return np.load(path, mmap_mode="r", allow_pickle=False)
+        values = np.load(path, mmap_mode="r", allow_pickle=False)
     except ValueError as error:
         if "mmap length" in str(error) or "mmap offset" in str(error):
             raise ValueError("it is truncated: its header promises more data") from error
         raise
+    if surplus := os.path.getsize(path) - values.offset - values.nbytes:
+        notes.append(
+            f"left out {counted(surplus, 'byte')} after the array that its header declares"
+        )
+    return values
 
 
 def _one_array(source: Source, members: Members) -> Any:

@@ -1,18 +1,46 @@
 """Sizes that a file may declare. They are checked before memory is taken."""
 
+import contextlib
 import math
 import os
-from collections.abc import Sequence
+import resource
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 MOST_LINES = 2**31 - 1  # rows or columns
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def memory() -> tuple[int, str]:
+    """Return the bytes that this process may take, and what sets that limit."""
+    found = [(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), "this machine's memory")]
+    for kind, flag in ((resource.RLIMIT_AS, "-v"), (resource.RLIMIT_DATA, "-d")):
+        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            found.append((most, f"the memory that `ulimit {flag}` allows"))
+    for path in _group_limits():
+        with contextlib.suppress(OSError, ValueError):  # it is absent, or says "max"
+            found.append((int(path.read_text()), "the memory that the job's cgroup allows"))
+    return min(found)
+
+
+def _group_limits() -> Iterator[Path]:
+    """Slurm limits a job's group, and puts the processes in groups below it."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        group = PurePosixPath(name.lstrip("/"))
+        for each in (group, *group.parents):
+            if not controllers:
+                yield _GROUPS / each / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _GROUPS / "memory" / each / "memory.limit_in_bytes"
 
 
 def check_bytes(count: float, what: str) -> None:
-    most = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
-    if count > most:
+    most, limit = memory()
+    if count > most / 2:
         raise ValueError(
             f"it declares {what}, which would take {count / 2**30:.3g} GiB; the limit is half of "
-            f"this machine's memory, {most / 2**30:.3g} GiB"
+            f"{limit}, {most / 2**31:.3g} GiB"
         )
 
 

@@ -14,8 +14,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeAlias
 
+from codedla.io import limits
+
 Content: TypeAlias = bytes | mmap.mmap
 
+_CHUNK = 2**24
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _BINARY = {
     "npy": rb"\x93NUMPY",
@@ -85,7 +88,14 @@ class Source:
         with self.open() as file:
             if isinstance(file, io.BufferedReader):
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return file.read()
+        return self.read()
+
+    def read(self) -> bytes:
+        """Return all its bytes, unless they unpack to more than memory holds."""
+        with self.open() as file, io.BytesIO() as content:
+            while content.write(file.read(_CHUNK)):
+                limits.check_bytes(content.tell(), "more text than fits")
+            return content.getvalue()
 
     def kind(self) -> str:
         with self.open() as file:
@@ -111,4 +121,5 @@ class Source:
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.filename:
                 raise
-            raise ValueError(f"cannot read {self.path}: {error}") from error
+            cause = "it does not fit in memory" if isinstance(error, MemoryError) else error
+            raise ValueError(f"cannot read {self.path}: {cause}") from error

@@ -99,7 +99,8 @@ REFUSED = {
     "line 3 has 4 fields": CSV.replace("3.5", "3,5") + BARE,
     "line 4 has 2 fields": CSV.replace(",0.001", "") + BARE,
     "line 1 has 2 fields": "1.5,3\n" + BARE,
-    "line 5, column 'size': 'size' is not": CSV + CSV + BARE,
+    "line 5, column 'size': 'age' is not": CSV + CSV.replace("size,age", "age,size") + BARE,
+    "'red' is not a number; remove it, or choose one column": "a,b\n1,red\n2,blue\n",
     "'3,5' does not fit the decimal mark": GERMAN.replace("0,001", "0.001"),
     "'1.200' may have a decimal mark or thousands": "a;b\n1.200;3\n4.500;6\n",
     "'1,200' may have": 'a,b\n"1,200",3\n"4,500",6\n',
@@ -137,17 +138,80 @@ def test_options_settle_doubts(save, content, options, values):
     assert read_matrix(save(content), TextOptions(**options)).tolist() == values
 
 
+def in_doubt(lines, delimiter, named):
+    """Say whether a careful person could read these cells in two ways. All else must be read."""
+    cells = [cell for line in lines for cell in line]
+    if not named and len(lines[0]) > 2 and lines[0] == list(map(str, range(len(lines[0])))):
+        return True  # pandas names its columns so
+    if len(lines[0]) == 1 and any("," in cell for cell in cells):
+        return True  # 1,5 may be two numbers
+    if len(lines[0]) == 2 and delimiter == "," and not named:
+        return not any("." in cell for cell in cells)  # and they may be one
+    marked = [cell for cell in cells if "," in cell or (delimiter == ";" and "." in cell)]
+    return bool(marked) and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked)
+
+
 @given(st.integers(1, 5), st.sampled_from([",.", ";.", ";,", "\t.", "\t,", " .", " ,"]), st.data())
-def test_any_numbers_come_back_or_are_refused(save, width, marks, data):
+def test_any_numbers_come_back(save, width, marks, data):
+    delimiter, decimal = marks
     number = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-999, 9999)
     rows = data.draw(st.lists(st.lists(number, min_size=width, max_size=width), min_size=1))
-    lines = [[f"c{i}" for i in range(width)]] * data.draw(st.booleans())
-    lines += [[repr(value).replace(".", marks[1]) for value in row] for row in rows]
-    try:
-        found = read_matrix(save("\n".join(map(marks[0].join, lines)))).reshape(-1, width).tolist()
-    except ValueError as error:
-        found = rows if "; pass --" in str(error) else error
-    assert found == rows
+    named = data.draw(st.booleans())
+    lines = [[repr(value).replace(".", decimal) for value in row] for row in rows]
+    header = [[f"c{i}" for i in range(width)]] if named else []
+    path = save("\n".join(map(delimiter.join, header + lines)))
+    told = TextOptions(decimal, named) if in_doubt(lines, delimiter, named) else TextOptions()
+    assert read_matrix(path, told).reshape(-1, width).tolist() == rows
+
+
+@pytest.mark.parametrize("part", [CSV, "\ufeff" + GERMAN, "# " + CSV.replace(",", " ")])
+def test_files_that_were_joined_with_cat(save, part):
+    table = read_table(save(part * 3))
+    assert table.matrix(range(3)).tolist() == VALUES * 3
+    assert table.notes == [f"{table.path}: left out 2 repeated headers"]
+
+
+def test_a_label_may_equal_its_columns_name(save):
+    assert read_table(save("a\nb\na\nc\n")).labels(0).texts == ["b", "a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("x,y\n1,3\n2,5\n3,7\n4,9\n10,24\n", "line 6 is the sum of the other rows"),
+        ("x,y\n10,24\n1,3\n2,5\n3,7\n4,9\n", "line 2 is the sum"),
+        ("x,y\n1,3\n2,5\n3,7\n4,9\n10,6\n", "line 6 is the sum"),
+        ("x,y\n1,3\n2,5\n3,7\n4,9\n2.5,6\n", "line 6 is the mean"),
+        ("x,y\n" + "10.333,7\n20.333,9\n" * 4 + "122.7,0\n", "line 10 is the sum"),
+        ("x,y\n1,3\n2,5\n3,7\n6,13\n", None),
+        ("x,y\n1,2\n2,4\n3,6\n", None),
+        ("x,y\n1,0\n-1,0\n0,0\n0,0\n", None),
+    ],
+)
+def test_a_row_of_totals_is_reported(save, content, note):
+    notes = []
+    assert len(read_matrix(save(content), note=notes.append)) == content.count("\n") - 1
+    assert [note in each for each in notes] == ([True] if note else [])
+
+
+def test_real_tables_have_no_totals(data):
+    for name in ("covtype_sample", "winequality-red"):
+        notes = []
+        read_matrix(data / f"tables/csv/{name}.csv", note=notes.append)
+        assert notes == []
+
+
+COMPOSED, DECOMPOSED = "Orl\u00e9ans", "Orle\u0301ans"
+
+
+def test_one_unicode_text_is_one_category_and_one_name(save):
+    content = f"{COMPOSED},y\n{COMPOSED},1\nLyon,2\n{DECOMPOSED},3\n"
+    encoding, features = encoded(save(content), one_hot=[DECOMPOSED])
+    assert encoding.one_hot[0].values == ["Lyon", COMPOSED]
+    assert features == [[0, 1], [1, 0], [0, 1]]
+    labels = read_table(save(content)).labels(0)
+    released = Categories(["Lyon", DECOMPOSED, COMPOSED], numeric=False)
+    assert released.codes(labels).tolist() == [2, 0, 1]
 
 
 def test_a_doubtful_name_is_reported(save):
@@ -211,7 +275,7 @@ def test_columns_are_matched_by_name(save):
     )
     assert dense(encoding.encode(table, places)).tolist() == [[1, 0, 1, 0, 1], [2, 0, 0, 1, 0]]
     assert "does not use 'extra'" in table.notes[0]
-    assert "1 rows have a category that the model has not seen" in table.notes[1]
+    assert "1 row has a category that the model has not seen" in table.notes[1]
     with pytest.raises(ValueError, match="lacks the column 'colour, main'"):
         encoding.align(read_table(save("n,zip\n1,2\n")))
 

@@ -12,6 +12,7 @@ import scipy.sparse
 
 from codedla import _lazy
 from codedla.io import limits
+from codedla.io.matrices.entries import checked
 from codedla.io.matrices.matrix_market import sparse_arrays
 
 Members: TypeAlias = dict[str, Callable[[], Any]]
@@ -57,15 +58,8 @@ def _check_members(path: str) -> None:
                 limits.check_shape(shape, itemsize=dtype.itemsize)
 
 
-def checked_sparse(matrix: Any) -> Any:
-    limits.check_shape(matrix.shape, matrix.data.size)
-    if hasattr(matrix, "check_format"):  # SciPy's kernels trust the indices
-        matrix.check_format(full_check=True)
-    return matrix
-
-
 def _sparse_npz(path: str) -> Any:
-    return checked_sparse(scipy.sparse.load_npz(path))
+    return checked(scipy.sparse.load_npz(path))
 
 
 def _matlab(path: str) -> Members:
@@ -80,7 +74,7 @@ def _matlab(path: str) -> Members:
 
     def visit(name: str, value: Any) -> None:
         if scipy.sparse.issparse(value):
-            found[name] = partial(checked_sparse, value)
+            found[name] = partial(checked, value)
         elif value.dtype.kind in "biufc":
             found[name] = lambda: value
         elif value.size == 1 and isinstance(struct := value.item(), scipy.io.matlab.mat_struct):
@@ -135,4 +129,4 @@ def _matlab_sparse(group: Any) -> Any:
     if "data" not in group:
         return scipy.sparse.csc_array(shape)
     entries = _dataset(group["data"]), _dataset(group["ir"]).astype(np.int64), starts
-    return checked_sparse(scipy.sparse.csc_array(entries, shape))
+    return checked(scipy.sparse.csc_array(entries, shape))

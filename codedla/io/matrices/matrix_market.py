@@ -16,6 +16,7 @@ import scipy.io
 
 from codedla._checks import Array
 from codedla.io import limits
+from codedla.io.matrices import entries
 
 _WHOLE = rb"[-+]?\d+"
 _REAL = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?|nan))"
@@ -27,6 +28,7 @@ _VALUES = {
     b"double": [_REAL],
     b"complex": [_REAL, _REAL],
 }
+_TRIANGULAR = (b"symmetric", b"skew-symmetric", b"hermitian")
 _HEADER = re.compile(
     rb"\s*(?P<banner>%%?matrixmarket[ \t]+matrix[ \t]+(?P<form>coordinate|array)"
     rb"[ \t]+(?P<field>\S+)[ \t]+(?P<symmetry>\S+))[^\n]*\n"
@@ -43,14 +45,21 @@ def read(text: bytes) -> Any:
     form, field, symmetry = (header[part].lower() for part in ("form", "field", "symmetry"))
     fields = [rb"\d+", rb"\d+", *_VALUES[field]] if form == b"coordinate" else _VALUES[field]
     _check_lines(text, header.end(), fields)
-    banner = b"%%MatrixMarket matrix " + b" ".join([form, field, symmetry])
+    # SciPy would mirror the entries without looking whether their images are listed too.
+    triangle = form == b"coordinate" and symmetry in _TRIANGULAR
+    told = b"general" if triangle else symmetry
+    banner = b"%%MatrixMarket matrix " + b" ".join([form, field, told])
     # SciPy refuses a leading plus sign. Blank lines keep the numbers in its messages right.
     body = text[header.end() :].replace(b"+", b"")
     sizes = header["sizes"].strip()
     _check_sizes(sizes, form == b"array", symmetry, body)
     gap = b"\n%" * max(0, text.count(b"\n", 0, header.start("sizes")) - 1)
     del text, header
-    return mmread(io.BytesIO(b"".join([banner, gap, b"\n", sizes, b"\n", body, b"\n"])))
+    matrix = mmread(io.BytesIO(b"".join([banner, gap, b"\n", sizes, b"\n", body, b"\n"])))
+    if form == b"array":
+        entries.check_diagonal(matrix.diagonal(), symmetry.decode())
+        return matrix
+    return entries.checked(entries.mirrored(matrix, symmetry.decode()) if triangle else matrix)
 
 
 def sparse_arrays(reader: Callable[..., Any], source: Any, **options: Any) -> Any:

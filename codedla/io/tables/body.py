@@ -22,8 +22,10 @@ def read(content: Content, start: int, outline: dialect.Outline) -> tuple[list[C
     delimiter = outline.delimiter
     quoted = content.find(b'"', start) >= 0
     if delimiter == dialect.SPACES:
-        lines = content[start:].splitlines()
-        rest = memoryview("\n".join(dialect.squeezed(line.decode()) for line in lines).encode())
+        text = "\n".join(dialect.squeezed(line.decode()) for line in content[start:].splitlines())
+        if header := " ".join(outline.names or ()):  # as numpy.savetxt writes it, repeated by cat
+            text = text.replace(f"\n# {header}\n", f"\n{header}\n")
+        rest = memoryview(text.encode())
     if quoted:
         rest = memoryview(_with_sound_quotes(bytes(rest) + b"\n", outline))
     table, uneven = _parse(rest, outline, quoted)

@@ -8,7 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
-from codedla.io.tables.table import Labels, Table
+from codedla.io.plurals import counted
+from codedla.io.tables import totals
+from codedla.io.tables.table import Labels, Table, composed, folded
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Categories:
     def of(cls, labels: Labels) -> "Categories":
         numbers = {number for number in labels.numbers if number is not None}
         if None in labels.numbers:
-            return cls(sorted(labels.texts), False)
+            spellings = {composed(text): text for text in sorted(labels.texts)}
+            return cls(sorted(spellings.values()), False)
         return cls(sorted(numbers, key=lambda text: (float(text), text)), True)
 
     def codes(self, labels: Labels) -> Array:
@@ -31,11 +34,30 @@ class Categories:
         if self.numeric:
             found = [places.get(number or "", -1) for number in labels.numbers]
             return np.array(found)[labels.codes]
-        folded: dict[str, int] = {}
+        same = {composed(value): place for value, place in places.items()}
+        alike: dict[str, int] = {}
         for value, place in places.items():
-            folded[value.casefold()] = -1 if value.casefold() in folded else place
-        found = [places.get(text, folded.get(text.casefold(), -1)) for text in labels.texts]
+            alike[folded(value)] = -1 if folded(value) in alike else place
+        # An older model may tell apart two spellings of one text, so the exact one goes first.
+        found = [
+            places.get(text, same.get(composed(text), alike.get(folded(text), -1)))
+            for text in labels.texts
+        ]
         return np.array(found)[labels.codes]
+
+    def report_twins(self, table: Table, column: int) -> None:
+        """Note values that differ only in case or spacing, and so may be meant as one."""
+        first: dict[str, str] = {}
+        twins = []
+        for value in self.values:
+            if (other := first.setdefault(" ".join(folded(value).split()), value)) != value:
+                twins.append(f"{other!r} and {value!r}")
+        if twins:
+            more = f", as do {len(twins) - 1} more" if twins[1:] else ""
+            table.notes.append(
+                f"{table.path}, {table.title(column)}: {twins[0]} differ only in case or spacing"
+                f"{more}, and count as different categories; spell them alike if they are one"
+            )
 
 
 @dataclass(frozen=True)
@@ -75,11 +97,13 @@ class Encoding:
             if name and column not in dropped:
                 table.lookup(name)  # a name that is there twice could not be found again
         categories = {column: Categories.of(table.labels(column)) for column in sorted(hot)}
+        for column, each in categories.items():
+            each.report_twins(table, column)
         return cls(table.names, table.width, table.from_zero, goal, sorted(dropped), categories)
 
     @property
     def _plain(self) -> Array:
-        return np.setdiff1d(np.arange(self.width), [self.target, *self.dropped, *self.one_hot])
+        return np.delete(np.arange(self.width), [self.target, *self.dropped, *self.one_hot])
 
     @property
     def features(self) -> int:
@@ -89,7 +113,7 @@ class Encoding:
         """Return the table and, for each training column, the one of it that matches, or -1."""
         table = table.with_features(self.width - 1, self.from_zero)
         columns = np.arange(self.width)
-        needed = np.setdiff1d(columns, [self.target, *self.dropped])
+        needed = np.delete(columns, [self.target, *self.dropped])
         places = np.full(self.width, -1)
         if self.names is not None and table.names is not None:
             for column in (*needed, self.target):
@@ -99,8 +123,8 @@ class Encoding:
                         f"{table.path} lacks the column {self.names[column]!r}; {table.listing()}"
                     )
                 places[column] = -1 if found is None else found
-            known = {name.casefold() for name in self.names}
-            if extra := [name for name in table.names if name.casefold() not in known]:
+            known = set(map(folded, self.names))
+            if extra := [name for name in table.names if folded(name) not in known]:
                 table.notes.append(
                     f"{table.path}: the model does not use {', '.join(map(repr, extra))}"
                 )
@@ -118,11 +142,16 @@ class Encoding:
             f"model was fitted on {self.width}, with the target"
         )
 
-    def encode(self, table: Table, places: Array) -> Any:
-        """Return the features, which are sparse if the table is, or if any are one-hot."""
+    def encode(self, table: Table, places: Array, target: Array | None = None) -> Any:
+        """Return the features, which are sparse if the table is, or if any are one-hot.
+
+        A ``target`` of numbers helps to tell a row of totals.
+        """
         plain = table.matrix(places[self._plain])
         if plain.dtype.kind == "c":
             raise ValueError(f"{table.path} has complex numbers, and models take real ones")
+        if not scipy.sparse.issparse(plain):
+            totals.report(table, plain, *([] if target is None else [target[:, None]]))
         blocks = [plain.astype(np.float64, copy=False)]
         for column, categories in self.one_hot.items():
             codes = categories.codes(table.labels(places[column]))
@@ -130,9 +159,10 @@ class Encoding:
             shape = table.rows, len(categories.values)
             blocks.append(scipy.sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape))
             if len(rows) < table.rows:
+                unseen = counted(table.rows - len(rows), "row has", "rows have")
                 table.notes.append(
-                    f"{table.path}, {table.title(places[column])}: {table.rows - len(rows)} rows "
-                    "have a category that the model has not seen, and it counts as none"
+                    f"{table.path}, {table.title(places[column])}: {unseen} "
+                    "a category that the model has not seen, and it counts as none"
                 )
         if len(blocks) == 1 and not scipy.sparse.issparse(plain):
             return blocks[0]

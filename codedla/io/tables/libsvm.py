@@ -10,6 +10,8 @@ import scipy.sparse
 
 from codedla import _lazy
 from codedla._checks import Array
+from codedla.io import limits
+from codedla.io.plurals import counted
 from codedla.io.sources import Source
 from codedla.io.tables.table import MOST_COLUMNS, MatrixTable, Table
 
@@ -19,8 +21,7 @@ _LINE = re.compile(_REAL + rb"(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:" + _REAL + rb")*")
 
 def read(source: Source) -> "LibsvmTable":
     datasets = _lazy.optional("sklearn.datasets", "learn", "reading LIBSVM")
-    with source.open() as file:
-        content = b"\n".join(line for _, line in _checked(file))
+    content = b"\n".join(line for _, line in _checked(io.BytesIO(source.read())))
     try:
         features, labels = datasets.load_svmlight_file(io.BytesIO(content), zero_based=True)
     except (ValueError, OverflowError):
@@ -68,6 +69,7 @@ class LibsvmTable(MatrixTable):
     def __init__(self, path: str, stored: Any, labels: Array, count: int, from_zero: bool) -> None:
         if count > MOST_COLUMNS:
             raise ValueError(f"it has {count} features, past the limit of {MOST_COLUMNS}")
+        limits.check_shape((len(labels), count), stored.nnz)
         self._stored = stored
         self.from_zero = from_zero
         values = stored[:, int(not from_zero) :][:, :count]
@@ -81,6 +83,7 @@ class LibsvmTable(MatrixTable):
         table = LibsvmTable(self.path, self._stored, self.target, count, from_zero)
         if unknown := self._stored.nnz - table.values.nnz:
             table.notes.append(
-                f"{self.path}: left out {unknown} values of features beyond the model's {count}"
+                f"{self.path}: left out {counted(unknown, 'value')} of features beyond the "
+                f"model's {count}"
             )
         return table

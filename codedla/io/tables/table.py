@@ -2,6 +2,7 @@
 and from 1 for users."""
 
 import os
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,8 @@ class Labels(NamedTuple):
 class Table(ABC):
     labelled = False  # its last column is known to be the target
     from_zero = False  # it is a LIBSVM file that counts its features from 0
+    text_advice = ""  # what the user of this command can do about text among the numbers
+    parts: Array | None = None  # for each row, which of several joined tables it came from
 
     def __init__(self, path: str, rows: int, width: int, names: list[str] | None) -> None:
         if width > MOST_COLUMNS:
@@ -77,12 +80,12 @@ class Table(ABC):
     def _by_name(self) -> dict[str, list[int]]:
         index: dict[str, list[int]] = {}
         for column, name in enumerate(self.names or ()):
-            index.setdefault(name.casefold(), []).append(column)
+            index.setdefault(folded(name), []).append(column)
         return index
 
     def lookup(self, name: str) -> int | None:
         """Return the column of this name, in any letter case."""
-        alike = self._by_name.get(name.casefold(), [])
+        alike = self._by_name.get(folded(name), [])
         found = [column for column in alike if self.names and self.names[column] == name] or alike
         if len(found) > 1:
             raise ValueError(
@@ -120,10 +123,24 @@ class Table(ABC):
     def fault(self, row: int, column: int, cause: str) -> ValueError:
         return ValueError(f"{self.path}, {self.place(row)}, {self.title(column)}: {cause}")
 
+    def text_fault(self, row: int, column: int, cell: str) -> ValueError:
+        cause = f"{cell[:60]!r} is not a number"
+        return self.fault(
+            row, column, f"{cause}; {self.text_advice}" if self.text_advice else cause
+        )
+
 
 MISSING = "the value is missing; fill it in, or remove the row"
 INFINITE = "the value is infinite"
-TEXT = "not a number; `fit` takes such a column with --one-hot, or leaves it out with --drop"
+
+
+def composed(text: str) -> str:
+    """Return one spelling for all ways that Unicode has to write the same letters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    return composed(composed(text).casefold())
 
 
 def number_label(text: str) -> str:
@@ -149,7 +166,7 @@ class _ArrayTable(Table):
     def measurements(self, column: int) -> Array:
         values = self._column(column)
         if _is_text(values):
-            raise self.fault(0, column, f"{str(self._whole(column)[0])!r} is {TEXT}")
+            raise self.text_fault(0, column, str(self._whole(column)[0]))
         return np.ma.filled(values, np.nan)
 
     def labels(self, column: int) -> Labels:
@@ -184,7 +201,7 @@ class MatrixTable(_ArrayTable):
         return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0]
 
     def matrix(self, columns: Sequence[int] | Array) -> Any:
-        if not len(columns) or max(columns) >= self.values.shape[1] or _is_text(self.values):
+        if not len(columns) or np.max(columns) >= self.values.shape[1] or _is_text(self.values):
             return super().matrix(columns)
         values = self.values[:, columns]
         if scipy.sparse.issparse(values):

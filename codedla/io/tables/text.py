@@ -9,9 +9,10 @@ import pyarrow
 import pyarrow.compute as pc
 
 from codedla._checks import Array
+from codedla.io.plurals import counted
 from codedla.io.sources import Content, Source, TextOptions
 from codedla.io.tables import body, dialect, numerals
-from codedla.io.tables.table import MISSING, TEXT, Labels, Table, number_label
+from codedla.io.tables.table import MISSING, Labels, Table, number_label
 
 
 def _as_utf8(content: Content, encoding: str | None) -> Content:
@@ -34,6 +35,19 @@ def _as_utf8(content: Content, encoding: str | None) -> Content:
     return text.removeprefix("\ufeff").encode()
 
 
+def _repeated_headers(columns: list[numerals.Cells], names: list[str] | None) -> Array:
+    """Return the rows where `cat` joined another file on. Without numbers, they may be data."""
+    if names is None or all(map(numerals.is_value, filter(None, names))):
+        return np.empty(0, int)
+    rows = np.flatnonzero(pc.ends_with(columns[-1], names[-1]).to_numpy())
+    for cells, name in zip(columns, names, strict=True):
+        if not len(rows):
+            return rows
+        rows = rows[pc.equal(pc.utf8_ltrim(cells.take(rows), "\ufeff# "), name).to_numpy()]
+    numeric = any(numerals.is_value(cells[0].as_py()) for cells in columns)
+    return rows if numeric else rows[:0]
+
+
 class TextTable(Table):
     def __init__(self, source: Source, options: TextOptions) -> None:
         path = source.path
@@ -47,6 +61,8 @@ class TextTable(Table):
         points = not self._semicolons and content.find(needed, start) < 0
         self._decimal = options.decimal or ("." if points else None)
         filled = np.array([pc.binary_length(cells).to_numpy() > 0 for cells in columns])
+        headers = _repeated_headers(columns, outline.names)
+        filled[:, headers] = False
         rows = np.flatnonzero(filled.any(axis=0))
         # A delimiter at the end of each line, or a spreadsheet's margin, makes no column.
         named = np.array(outline.names or "") != ""
@@ -62,8 +78,11 @@ class TextTable(Table):
             self.notes.append(f"{path}: left out the title in line {listed}")
         if names and len(names) == 1 and not names[0].isidentifier():  # or a damaged number?
             self.notes.append(f"{path}: took {names[0]!r} as the column's name")
-        if empty := rows[-1] + 1 - len(rows):
-            self.notes.append(f"{path}: left out {empty} empty {'row' if empty == 1 else 'rows'}")
+        if len(headers):
+            self.parts = np.searchsorted(headers, rows)
+            self.notes.append(f"{path}: left out {counted(len(headers), 'repeated header')}")
+        if empty := rows[-1] + 1 - len(rows) - np.sum(headers < rows[-1]):
+            self.notes.append(f"{path}: left out {counted(empty, 'empty row')}")
 
     def place(self, row: int) -> str:
         return f"line {self._lines[row]}"
@@ -106,7 +125,7 @@ class TextTable(Table):
         cell = cells[row].as_py()
         if numerals.marks(cell):
             raise self.fault(row, column, f"{cell!r} does not fit the decimal mark {mark!r}")
-        raise self.fault(row, column, f"{cell[:60]!r} is {TEXT}")
+        raise self.text_fault(row, column, cell)
 
     def labels(self, column: int) -> Labels:
         coded = self._columns[column].dictionary_encode().combine_chunks()
