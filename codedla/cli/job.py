@@ -150,7 +150,7 @@ class Job:
             return None
         from codedla.stragglers import traces
 
-        trace = traces.load(self.emulate, self.time_scale)
+        trace = traces.load(self.emulate, scale=self.time_scale)
         for note in trace.notes:
             self.warn(note)
         workers = trace.times.shape[1]

@@ -3,12 +3,16 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from codedla.cli import options
 from codedla.cli.job import Job
+from codedla.io.plurals import counted
+
+if TYPE_CHECKING:
+    from codedla.stragglers.tabular import Trace
 
 
 def _bytes(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -21,7 +25,7 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
 
 
 @click.command()
-@click.argument("trace_file", metavar="TRACE", type=options.PATH)
+@click.argument("files", metavar="TRACE...", nargs=-1, required=True, type=options.PATH)
 @click.option(
     "--job",
     type=click.Choice(["matrix", "sparse", "sum"]),
@@ -43,30 +47,55 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
     "--bandwidth", default="1GB", callback=_bytes, show_default=True, help="The root's, a second."
 )
 @click.option("--rounds", type=int, help="How many the job will run. It needs --size.")
+@click.option(
+    "--warm-up",
+    type=click.IntRange(min=0),
+    metavar="ROUNDS",
+    help="Leave out so many first rounds.  [default: those far longer than the rest]",
+)
 @options.time_scale
 @click.option("--plot", type=options.PATH, metavar="FILE", help="Draw a .png, .pdf or .svg figure.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @options.text
-def plan(trace_file: Path, plot: Path | None, as_json: bool, **given: Any) -> None:
+def plan(files: tuple[Path, ...], warm_up: int | None, plot: Path | None, as_json: bool, **given: Any) -> None:
     """Say whether and how to code, from a TRACE of run times. It needs no MPI.
 
-    TRACE comes from `codedla profile` or --trace, or is another table, a Spark event log or
-    Lithops statistics. TRACE:ROUND,WORKER,SECONDS names a table's columns, and TRACE:7 a stage.
+    TRACE comes from `codedla profile` or --trace, or is another table, JSON records, a Spark event
+    log or Lithops statistics. Several tables, such as one for each rank, are read as one.
+    TRACE:ROUND,WORKER,SECONDS names a table's columns, and TRACE:7 a stage.
     """
-    job = Job.take(given, inputs=(trace_file,), outputs=(plot,))
+    job = Job.take(given, inputs=files, outputs=(plot,))
 
     def work() -> None:
         from codedla.stragglers import planner, plots, summary, traces
 
         if plot is not None:
             plots.check(plot)
-        trace = traces.load(trace_file, job.time_scale, job.text)
+        trace = _warmed(traces.load(*files, scale=job.time_scale, text=job.text), warm_up)
+        notes = [trace.taken, *trace.notes] if trace.taken else trace.notes
         found = planner.plan(trace.times, **given)
         if as_json:
-            job.say(json.dumps(found.to_dict() | {"notes": trace.notes}, indent=2))
+            job.say(json.dumps(found.to_dict() | {"notes": notes}, indent=2))
         else:
-            job.say("\n".join([*trace.notes, summary.describe(trace), "", str(found)]))
+            job.say("\n".join([*notes, summary.describe(trace), "", str(found)]))
         if plot is not None:
             plots.draw(plot, trace.times, found)
 
     job.run_alone(work)
+
+
+def _warmed(trace: "Trace", told: int | None) -> "Trace":
+    """Return the trace without its warm-up, which no code would shorten."""
+    from codedla.stragglers import summary
+
+    count = summary.warm_up(trace.times) if told is None else told
+    if count >= len(trace.times):
+        raise ValueError(f"--warm-up {count} leaves none of {counted(len(trace.times), 'round')}")
+    if not count:
+        return trace
+    first = "the first round" if count == 1 else f"the first {count} rounds"
+    note = (
+        f"left out {first}, of up to {trace.times[:count].max():.3g} s, as warm-up; "
+        "--warm-up 0 keeps all"
+    )
+    return trace._replace(times=trace.times[count:], notes=[*trace.notes, note])

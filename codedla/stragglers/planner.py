@@ -13,7 +13,7 @@ from codedla._checks import Array
 from codedla.stragglers import candidates, simulator
 from codedla.stragglers.candidates import Candidate
 from codedla.stragglers.replay import FLOPS
-from codedla.stragglers.summary import quantile
+from codedla.stragglers.summary import doubt, quantile
 
 FORMAT_VERSION = 1
 _SCHEMES = {
@@ -156,7 +156,8 @@ def plan(
     def amortised(each: Candidate) -> float:
         return set_up(each) / rounds if rounds else 0.0
 
-    tried, best = _search(table, candidates.everything(n, memory, max_pieces), cost, amortised)
+    fitting = (c for c in candidates.everything(n, memory, max_pieces) if c.scheme in _SCHEMES[job])
+    tried, best = _search(table, fitting, cost, amortised)
     listed = [candidates.uncoded(n), *best]
     if rival := next((each for each in best if each.scheme == "streamed MDS"), None):
         listed += candidates.sparse_codes(n, rival.memory, max_pieces)
@@ -170,6 +171,8 @@ def plan(
             break_even = max(1, math.ceil(set_up(code) / (plain.mean - row.mean)))
         pays, advice = _judge(plain, row, set_up(code), break_even, rounds)
         chosen = row if pays else plain
+    if chosen is plain:
+        advice = doubt(table) or advice
     rows += [
         _row("speculative", simulator.speculative(table, cost), 1.0, {}),
         _row("perfect balance", simulator.perfect(table), 1.0, {}),
