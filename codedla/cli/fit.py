@@ -94,7 +94,7 @@ def fit(
                 job.warn(note)
             return X, y
 
-        sets = {"Training": prepare(table, np.arange(table.width))}
+        sets = {"Training": prepare(table, encoding.columns)}
         del table
         if test is not None:
             sets["Test"] = prepare(*encoding.align(inputs.read_table(test, job.text)))

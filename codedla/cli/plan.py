@@ -57,7 +57,9 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--plot", type=options.PATH, metavar="FILE", help="Draw a .png, .pdf or .svg figure.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @options.text
-def plan(files: tuple[Path, ...], warm_up: int | None, plot: Path | None, as_json: bool, **given: Any) -> None:
+def plan(
+    files: tuple[Path, ...], warm_up: int | None, plot: Path | None, as_json: bool, **given: Any
+) -> None:
     """Say whether and how to code, from a TRACE of run times. It needs no MPI.
 
     TRACE comes from `codedla profile` or --trace, or is another table, JSON records, a Spark event

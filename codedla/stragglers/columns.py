@@ -55,10 +55,10 @@ def choose(table: Table, given: ColumnNames) -> Columns:
         seconds = _seconds(table, round_, worker)
     else:
         seconds = table.find(given.seconds)
-    if round_ is None and (time := find(None, ["time"])) not in (None, seconds):
-        assert time is not None
-        # If each row has its own time, that is a clock, and tells no rounds.
-        shared = seconds is None or len(table.labels(time).texts) <= 0.75 * table.rows
+    time = find(None, ["time"])
+    if round_ is None and time is not None and time != seconds:
+        # If each worker has its own time, that is a clock, and tells no rounds.
+        shared = worker is None or len(table.labels(time).texts) <= 0.75 * table.rows
         round_ = time if shared else None
     return Columns(round_, worker, seconds, find(None, ["epoch"]), find(None, _HOSTS))
 

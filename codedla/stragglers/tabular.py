@@ -53,9 +53,10 @@ def _from_long(table: Table, clock: int, chosen: Columns, notes: list[str]) -> T
     if chosen.host is not None:
         codes, texts = coded(table, chosen.host)
         hosts = np.array(texts, object)[codes].tolist()
+    unit = "seconds" if columns.unit(table, clock) == 1 else "milliseconds"
     taken = (
         f"took the rounds from {by_round}, the workers from {by_worker}, "
-        f"and the times from {table.title(clock)}"
+        f"and the {unit} from {table.title(clock)}"
     )
     return pivot(rounds, workers, seconds, names, hosts, notes)._replace(taken=taken)
 
@@ -77,8 +78,7 @@ def _rounds(table: Table, chosen: Columns, workers: Array | None) -> tuple[Array
     repeats = _occurrences(rounds if workers is None else _paired(rounds, workers))
     if not repeats.any():
         return rounds, title
-    if chosen.epoch not in (None, chosen.round):
-        assert chosen.epoch is not None
+    if chosen.epoch is not None and chosen.epoch != chosen.round:
         finer = _paired(coded(table, chosen.epoch)[0], rounds)
         if finer.max() > rounds.max():
             rounds, title = finer, f"{table.title(chosen.epoch)} with {title}"
@@ -135,8 +135,7 @@ def _why_no_worker(table: Table, column: int, values: Array) -> str | None:
     steps = np.diff(values) if values.dtype.kind == "i" else np.zeros(0)
     if len(steps) > 2 and set(steps.tolist()) in ({1}, {0, 1}):
         raise ValueError(
-            f"{table.path}: {table.title(column)} counts up, so it is no time; "
-            f"{columns.ADVICE}"
+            f"{table.path}: {table.title(column)} counts up, so it is no time; {columns.ADVICE}"
         )
     return None
 

@@ -60,7 +60,11 @@ def load(*paths: str | os.PathLike[str], scale: float = 1, text: TextOptions = _
 
 
 def _load(
-    sources: Sequence[Source], given: ColumnNames, stage: int | None, scale: float, text: TextOptions
+    sources: Sequence[Source],
+    given: ColumnNames,
+    stage: int | None,
+    scale: float,
+    text: TextOptions,
 ) -> Trace:
     if _checks.amount("scale", scale) == math.inf:
         raise ValueError("scale must be finite")

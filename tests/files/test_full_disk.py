@@ -24,6 +24,7 @@ VALUES = normal((700, 3))
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # or a late import caches a cut module
 
 
 @contextlib.contextmanager

@@ -115,7 +115,7 @@ def test_plan_says_which_columns_it_took():
     output = in_process(f"plan {' '.join(save(*PARTS['ranks']))} --job sum").output
     assert output.startswith(
         "t0 and 3 other files: took the rounds from column 'step', the workers from column 'rank', "
-        "and the times from column 'seconds'\n40 rounds of 4 workers"
+        "and the seconds from column 'seconds'\n40 rounds of 4 workers"
     )
 
 

@@ -102,17 +102,25 @@ class Encoding:
         return cls(table.names, table.width, table.from_zero, goal, sorted(dropped), categories)
 
     @property
-    def _plain(self) -> Array:
-        return np.delete(np.arange(self.width), [self.target, *self.dropped, *self.one_hot])
+    def _not_plain(self) -> list[int]:
+        return [self.target, *self.dropped, *self.one_hot]
+
+    @property
+    def columns(self) -> Array:
+        """Return the places of the training table's own columns. There may be millions."""
+        return np.arange(self.width, dtype=np.int32)
 
     @property
     def features(self) -> int:
-        return len(self._plain) + sum(len(each.values) for each in self.one_hot.values())
+        plain = self.width - len(self._not_plain)
+        return plain + sum(len(each.values) for each in self.one_hot.values())
 
     def align(self, table: Table) -> tuple[Table, Array]:
         """Return the table and, for each training column, the one of it that matches, or -1."""
         table = table.with_features(self.width - 1, self.from_zero)
-        columns = np.arange(self.width)
+        columns = self.columns
+        if table.labelled and table.width == self.width == self.target + 1:
+            return table, columns
         needed = np.delete(columns, [self.target, *self.dropped])
         places = np.full(self.width, -1)
         if self.names is not None and table.names is not None:
@@ -147,7 +155,7 @@ class Encoding:
 
         A ``target`` of numbers helps to tell a row of totals.
         """
-        plain = table.matrix(places[self._plain])
+        plain = table.matrix(np.delete(places, self._not_plain))
         if plain.dtype.kind == "c":
             raise ValueError(f"{table.path} has complex numbers, and models take real ones")
         if not scipy.sparse.issparse(plain):

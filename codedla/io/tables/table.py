@@ -191,22 +191,28 @@ class MatrixTable(_ArrayTable):
         values = values.reshape(-1, 1) if values.ndim == 1 else values
         self.labelled = target is not None
         super().__init__(path, values.shape[0], values.shape[1] + self.labelled, None)
-        self.values = scipy.sparse.csc_array(values) if scipy.sparse.issparse(values) else values
+        self.values = scipy.sparse.csr_array(values) if scipy.sparse.issparse(values) else values
         self.target = target
+
+    @cached_property
+    def _by_column(self) -> Any:
+        """Not made unless needed, since it takes memory for every column, however empty."""
+        return self.values.tocsc() if scipy.sparse.issparse(self.values) else self.values
 
     def _column(self, column: int) -> Array:
         if self.target is not None and column == self.width - 1:
             return self.target
-        values = self.values[:, [column]]
+        values = self._by_column[:, [column]]
         return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0]
 
     def matrix(self, columns: Sequence[int] | Array) -> Any:
         if not len(columns) or np.max(columns) >= self.values.shape[1] or _is_text(self.values):
             return super().matrix(columns)
-        values = self.values[:, columns]
-        if scipy.sparse.issparse(values):
-            entries = np.flatnonzero(~np.isfinite(values.data))
-            faults = np.searchsorted(values.indptr, entries, "right") - 1
+        sparse = scipy.sparse.issparse(self.values)
+        whole = len(columns) == self.values.shape[1] and np.less(columns[:-1], columns[1:]).all()
+        values = self.values if sparse and whole else self.values[:, columns]
+        if sparse:
+            faults = np.sort(values.indices[~np.isfinite(values.data)])
         else:
             faults = np.flatnonzero(~np.isfinite(values).all(axis=0))
         if len(faults):
