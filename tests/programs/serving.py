@@ -9,7 +9,7 @@ import codedla
 
 
 def main(pool):
-    from test_learned import LearnedCode, task
+    from learning.test_learned import LearnedCode, task
 
     (model, x), code = task(), LearnedCode.load(sys.argv[1])
     true, pids = model(x).detach().numpy(), worker_pids(pool)
