@@ -45,7 +45,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.built: $(SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$(MPI)]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$(MPI)]'
 	touch $@
 
 # An extra's requirements alone, so that the extensions are not built again.

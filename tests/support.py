@@ -11,7 +11,6 @@ from unittest import mock
 
 import numpy as np
 import psutil
-import scipy.sparse
 from stopping import stop
 
 from codedla.drivers.matrix.worker import MatrixBlock
@@ -26,7 +25,7 @@ FLOAT_CODES = ["mds", "rs", "polar", "lt", "ldpc", "repetition"]
 
 
 def dense(A):
-    return A.toarray() if scipy.sparse.issparse(A) else np.asarray(A)
+    return A.toarray() if hasattr(A, "toarray") else np.asarray(A)
 
 
 def assert_product(y, A, x):

@@ -114,6 +114,7 @@ def test_only_the_root_speaks(files, line, status, message):
 
 
 @pytest.mark.launches
+@pytest.mark.real
 @pytest.mark.parametrize("name", ["west0479.mtx", "e05r0200.mtx.gz", "converted/well1850.npz"])
 def test_multiply_real_files_under_mpiexec(files, data, name):
     path = data / "matrices" / name
@@ -124,6 +125,7 @@ def test_multiply_real_files_under_mpiexec(files, data, name):
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_demo():
     lines = mpiexec(5, "-m", "codedla", "demo").stdout.splitlines()
     assert (

@@ -118,6 +118,7 @@ def test_a_bad_point(pool):
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_rosenbrock_under_mpiexec():
     assert program("rosenbrock", 6).stdout == "done\n"
 

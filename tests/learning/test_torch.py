@@ -133,6 +133,7 @@ def test_a_missing_extra_is_named():
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_fifty_steps_with_frozen_workers():
     assert program("training", 5).stdout.split() == ["done"]
 

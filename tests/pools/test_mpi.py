@@ -39,6 +39,7 @@ def test_every_code_with_frozen_workers():
     assert (done.stdout, done.stderr) == ("done\n", "")
 
 
+@pytest.mark.real
 def test_dense_forms_of_real_matrices(data):
     assert int(program("real_files", 9, data / "matrices", seconds=240).stdout) >= 18
 
@@ -74,6 +75,7 @@ def test_a_guest_never_aborts(env):
     assert program("guest", 3, env=env).stdout == "done\n"
 
 
+@pytest.mark.real
 def test_thousands_of_pools_and_matrices_leak_nothing():
     assert program("churn", 3, seconds=240).stdout == "done\n"
 

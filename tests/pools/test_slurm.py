@@ -90,14 +90,14 @@ def slurm():
 
 @pytest.fixture
 def submit(slurm, tmp_path):
-    def submit(script, *arguments, plugin=None, status=0):
+    def submit(script, *arguments, ranks=5, plugin=None, status=0):
         env = {
             "SLURM_MPI_TYPE": plugin or ("pmix" if is_open_mpi() else "pmi2"),
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
         }
         output = tmp_path / "output"
         sbatch = [*slurm, "bash", "-c", SUBMIT_AND_WAIT, "sbatch"]
-        command = [*sbatch, "-n9", "-o", output, f"jobs/{script}", *arguments]
+        command = [*sbatch, f"-n{ranks}", "-o", output, f"jobs/{script}", *arguments]
         try:
             run(command, env=env, cwd=ROOT, status=status)
         finally:
@@ -114,7 +114,7 @@ SCRIPTS = {path.name for path in (ROOT / "jobs").glob("*.s[bh]*")}
 def test_each_script(submit, script):
     if "ulfm" in script:
         require_ulfm()
-    output = submit(script)
+    output = submit(script, ranks=9)
     assert float(re.search(r"residual (\S+)", output)[1]) < 1e-6
     assert "rounds on 8 workers" in output
 
@@ -151,7 +151,7 @@ def test_requeueing(slurm, tmp_path):
 
 
 def test_the_embedded_program(submit):
-    assert "eigenvalues: 500.000000 501.000000" in submit("srun.sbatch", "jobs/embedded.py")
+    assert "eigenvalues: 500.000000 501.000000" in submit("srun.sbatch", "jobs/embedded.py", ranks=7)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_exit_statuses(submit, tmp_path, script, fault, end, status):
 
 
 def test_the_wrong_plugin_is_refused(submit):
-    output = submit("srun.sbatch", plugin="none", status=None)
+    output = submit("srun.sbatch", ranks=2, plugin="none", status=None)
     assert f"Use `srun --mpi={'pmix' if is_open_mpi() else 'pmi2'}`" in output
     assert "residual" not in output
 
