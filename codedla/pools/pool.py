@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 from numpy.typing import ArrayLike
 
 from codedla import _checks
+from codedla.io.plurals import counted
 from codedla.pools import settings
 from codedla.pools.report import Report
 from codedla.pools.root.members import Members
@@ -57,7 +58,7 @@ class Pool:
 
     def __repr__(self) -> str:
         closed = ", closed" if self._root.closed else ""
-        return f"<{type(self).__name__} of {self.workers} workers{closed}>"
+        return f"<{type(self).__name__} of {counted(self.workers, 'worker')}{closed}>"
 
     def __copy__(self) -> "Pool":
         return self

@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from codedla.io.plurals import counted
+
 FORMAT_VERSION = 1
 _BINS = 100  # to a factor of e, so quantiles are right to 0.5%
 _TABLE_ROWS = 16
@@ -99,17 +101,20 @@ class Report:
         data = self._data
         times = ", ".join(f"{name} {value:.3g} s" for name, value in data["round_seconds"].items())
         lines = [
-            f"{data['rounds']} rounds on {len(data['workers'])} workers in a job of "
-            f"{data['job_seconds']:.3g} s, with {data['setup_seconds']:.3g} s of set-up",
+            f"{counted(data['rounds'], 'round')} on {counted(len(data['workers']), 'worker')} "
+            f"in a job of {data['job_seconds']:.3g} s, "
+            f"with {data['setup_seconds']:.3g} s of set-up",
             f"time to answer{' (emulated)' if data['emulated'] else ''}: {times}",
         ]
         if data["emulated"]:
-            lines.append(f"{data['overruns']} of {data['pieces']} pieces overran their pace")
+            pieces = counted(data["pieces"], "piece")
+            lines.append(f"{data['overruns']} of {pieces} overran their pace")
         if data["bytes_on_wire"] > (root := data["bytes_sent"] + data["bytes_received"]):
             lines.append(f"the root moved {root:,} of {data['bytes_on_wire']:,} bytes on the wire")
         lines += [
             f"{code['driver']}: code {code['code']}, rate {code['rate']:.3g}, "
-            f"{code['stragglers']} stragglers, {code['pieces']} pieces a worker"
+            f"{counted(code['stragglers'], 'straggler')}, "
+            f"{counted(code['pieces'], 'piece')} a worker"
             for code in data["codes"]
         ]
         return "\n".join([*lines, *self._table()])
@@ -123,11 +128,11 @@ class Report:
         for w in shown:
             notes = ["dead"] if w["dead"] else []
             if w["wrong_rounds"]:
-                notes.append(f"wrong in {w['wrong_rounds']} rounds")
+                notes.append(f"wrong in {counted(w['wrong_rounds'], 'round')}")
             lines.append(
                 f"{w['worker']:6}  {w['rank']:4}  {w['host']:{width}}  {w['late_rounds']:11}  "
                 f"{w['used_pieces']:11}  {', '.join(notes)}".rstrip()
             )
         if len(shown) < len(workers):
-            lines.append(f"and {len(workers) - len(shown)} workers that were late no more often")
+            lines.append(f"and {counted(len(workers) - len(shown), 'worker')}, late no more often")
         return lines

@@ -56,7 +56,7 @@ def paces(emulate: ArrayLike, workers: int, launched: int) -> Array:
     times = _checks.times("emulate", emulate)
     if times.shape[1] not in (workers, launched):
         raise ValueError(
-            f"emulate has shape {np.shape(emulate)}, but {workers} workers need "
-            f"({workers},) or (rounds, {workers})"
+            f"emulate has shape {np.shape(emulate)}, but must have "
+            f"({workers},) or (rounds, {workers}): a column for each worker"
         )
     return times

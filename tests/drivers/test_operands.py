@@ -96,6 +96,29 @@ def test_listed_rows_keep_no_mask_or_label_in_silence(pool):
         CodedMatrix(pool, [row, row[::-1]])
 
 
+def test_labels_in_another_order_are_refused(pool):
+    frame = pd.DataFrame([[1, 2j], [3, 4]], index=["a", "b"], columns=["a", "b"])
+    x, A = pd.Series({"a": 1, "b": 10}), frame.to_numpy()
+    coded = CodedMatrix(pool, frame, adjoint=True)
+    for multiply, matrix in [
+        (coded.dot, A),
+        (coded.matvec, A),
+        (coded.rmatvec, A.conj().T),
+        (coded.T.dot, A.T),
+        (coded.H.matvec, A.conj().T),
+        (coded.T.H.dot, A.conj()),
+        (lambda x: coded.matmat(x.to_frame())[:, 0], A),
+        (lambda x: coded.estimate(x, 60)[0], A),
+        (lambda x: codedla.matmul(pool, frame, x), A),
+    ]:
+        for same in (x, x.reset_index(drop=True)):
+            np.testing.assert_allclose(multiply(same), matrix @ [1, 10])
+        with pytest.raises(ValueError, match="differ in their labels"):
+            multiply(x[::-1])
+    with pytest.warns(UserWarning, match="different labels"):
+        coded @ x.rename({"a": "c"})
+
+
 def test_a_row_function_keeps_its_columns_in_order(pool):
     frame = pd.DataFrame(np.arange(40.0).reshape(20, 2), columns=["a", "b"])
     coded = CodedMatrix(pool, lambda start, stop: frame[start:stop], shape=(20, 2))

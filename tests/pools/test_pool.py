@@ -251,6 +251,15 @@ def test_a_report_keeps_every_field_of_format_1(pool):
     assert "code mds, rate" in str(pool.report())
 
 
+def test_one_of_a_thing_is_singular():
+    with LocalPool(2) as pool:
+        CodedMatrix(pool, A, pieces=1) @ X
+        assert "1 round on 2 workers" in str(pool.report())
+        assert "1 straggler, 1 piece a worker" in str(pool.report())
+        pool.resize(1)
+        assert repr(pool) == "<LocalPool of 1 worker>"
+
+
 def test_shares_of_cores():
     def shares(*cores, **fields):
         here = hosts.here()._replace(**{"quota": np.inf, "neighbours": 1, **fields})

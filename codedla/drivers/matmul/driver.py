@@ -11,7 +11,7 @@ from codedla.codes.products import two_sided
 from codedla.drivers.answers import ReadoutCollector
 from codedla.drivers.matmul.worker import Factors
 from codedla.drivers.matrix.worker import roundings
-from codedla.drivers.operands import row_norms, scaling
+from codedla.drivers.operands import batches, row_norms, scaling
 from codedla.drivers.operands.operand import Operand
 from codedla.kernels.rows import combine
 from codedla.pools import runtime
@@ -59,9 +59,11 @@ def matmul(
         hosts, crew = runtime.hosts(workers), workers.crew()
     demand = schemes.check(code, hosts, stragglers, slow_nodes, 0, two_sided.SCHEMES)
     readout.check_workers("matmul", demand.workers)
+    left = Operand.of(A)
+    batches.check_order(batches.index(A, 1), B)
     B = Operand.read("B", B)
     vector = B.ndim == 1
-    left, right = Operand.of(A), Operand.of(B[:, None] if vector else B, "B")
+    right = Operand.of(B[:, None] if vector else B, "B")
     (m, p), q = left.shape, right.shape[1]
     if right.shape[0] != p:
         raise ValueError(f"cannot multiply A, of shape {left.shape}, by B, of shape {B.shape}")

@@ -20,6 +20,8 @@ from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
 from codedla.drivers.matrix.parallel.worker import RowFunction
 from codedla.drivers.matrix.product import Assignment, Product, Progress
 from codedla.drivers.matrix.short_dot_product import ShortDotProduct
+from codedla.drivers.operands import batches
+from codedla.drivers.operands.labelled import Labelled
 from codedla.drivers.operands.operand import Operand, dense
 from codedla.drivers.resident import Resident
 from codedla.pools import runtime
@@ -32,7 +34,7 @@ _KINDS: dict[str, Callable[..., _Product]] = {"exact": ExactProduct, "short-dot"
 _NAMES = (*schemes.SCHEMES, "short-dot")
 
 
-class CodedMatrix(Resident, LinearOperator):
+class CodedMatrix(Resident, Labelled):
     """A matrix whose products do not wait for stragglers.
 
     Each entry of a product is right to 1e-10 (1e-4 if the result is of single precision) times
@@ -97,6 +99,7 @@ class CodedMatrix(Resident, LinearOperator):
         if progress is not None:
             _checks.function("progress", progress)
         self._source = source = _source(A, shape, dtype)
+        self._indexes = batches.index(A, 0), batches.index(A, 1)
         self._sparse = isinstance(source, Operand) and source.sparse
         if code == "auto" and (self._sparse or errors):
             code = "repetition" if self._sparse else "rs"
@@ -189,6 +192,7 @@ class CodedMatrix(Resident, LinearOperator):
         return self._matmat(x) if x.ndim == 2 else self._matmat(x[:, None])[:, 0]
 
     def _checked(self, x: Any) -> Array:
+        batches.check_order(self._indexes[1], x)
         x = dense("the vector", x)
         if x.ndim not in (1, 2) or len(x) != self.shape[1]:
             raise ValueError(

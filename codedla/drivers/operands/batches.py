@@ -51,6 +51,30 @@ def warn_of_labels(name: str, value: object, stacklevel: int) -> None:
         )
 
 
+def index(value: Any, axis: int) -> Any:
+    """Return the labels along an axis of a pandas or xarray value, or None."""
+    if hasattr(value, "iloc"):
+        return value.axes[axis]
+    if hasattr(value, "dims") and hasattr(value, "indexes") and axis < len(value.dims):
+        return value.indexes.get(value.dims[axis])
+    return None
+
+
+def check_order(columns: Any, factor: Any) -> None:
+    """Be loud if a matrix's ``columns`` are labelled otherwise than the rows of its ``factor``."""
+    rows = None if columns is None else index(factor, 0)
+    if rows is None or len(rows) != len(columns) or rows.equals(columns):
+        return
+    if set(rows) == set(columns):
+        _checks.common_labels("the matrix and what it multiplies", (columns,), (rows,))
+    if not (_is_numbering(rows) or _is_numbering(columns)):
+        warnings.warn(
+            "the matrix and what it multiplies have different labels, and are matched by "
+            "position. If that is meant, pass either through numpy.asarray",
+            stacklevel=3,
+        )
+
+
 def _is_numbering(label: Any) -> bool:
     """Say whether it is pandas' default index, which says no more than the position."""
     return getattr(label, "start", None) == 0 and getattr(label, "step", None) == 1

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from codedla.io.plurals import counted
 from codedla.pools.root.patience import Patience
 from codedla.pools.root.root import Root
 
@@ -39,7 +40,8 @@ def choose(root: Root, count: int) -> list[int]:
     alive = [worker for worker in everyone if worker not in members.dead]
     if count > len(alive):
         died = f", and {len(members.dead)} of them died" if members.dead else ""
-        raise ValueError(f"cannot use {count} workers: {members.launched} were launched{died}")
+        launched = counted(members.launched, "was launched", "were launched")
+        raise ValueError(f"cannot use {counted(count, 'worker')}: {launched}{died}")
     call = RollCall(root, alive)
     silent = call.wait(count)
     patience = Patience.for_set_up("resize", root.settings.timeout)

@@ -42,7 +42,9 @@ class Shield:
 
     def deliver(self) -> None:
         if self._held:
+            lowered_at, self._lowered_at = self._lowered_at, -1  # for the way out, if it raises
             self._handler(SIGINT, self._held.pop())
+            self._lowered_at = lowered_at
 
     def lowered(self, work: Callable[[], T]) -> T:
         """Do long work, which may be interrupted anywhere."""
