@@ -151,7 +151,9 @@ def test_requeueing(slurm, tmp_path):
 
 
 def test_the_embedded_program(submit):
-    assert "eigenvalues: 500.000000 501.000000" in submit("srun.sbatch", "jobs/embedded.py", ranks=7)
+    assert "eigenvalues: 500.000000 501.000000" in submit(
+        "srun.sbatch", "jobs/embedded.py", ranks=7
+    )
 
 
 @pytest.mark.parametrize(
