@@ -119,6 +119,21 @@ def test_a_polar_product_with_one_call_held_and_one_dead(config, tmp_path, caplo
     assert "a call to worker 2" in caplog.text
 
 
+def test_each_call_loads_in_the_folder_of_the_set_up(config, tmp_path, monkeypatch):
+    def enter(number):
+        (folder := tmp_path / str(number)).mkdir()
+        np.save(folder / "part.npy", number)
+        monkeypatch.chdir(folder)
+
+    with codedla.ServerlessPool(1, config=config, timeout=120) as pool:
+        enter(1)
+        f = codedla.CodedSum(
+            pool, lambda x, part: (part, np.load(x)), ["part.npy"], load=np.load, stragglers=0
+        )
+        enter(2)
+        assert f("part.npy") == (1, 2)
+
+
 def test_finished_calls_are_forgotten_and_late_ones_give_only_their_errors(
     config, tmp_path, monkeypatch
 ):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from codedla.pools.surroundings import Borrowed, Changes
 from codedla.pools.wire import payloads
 from codedla.pools.wire.payloads import Payload
 from codedla.pools.work import Step
@@ -21,6 +22,7 @@ class Call(NamedTuple):
     request: str
     wanted: list[int] | None  # the redundant pieces; or else it does its own
     path: list[str]  # where modules are, if it runs on the root's machine
+    set_up: Changes | None  # likewise: how the root's surroundings were when the block was stored
 
 
 class Failed(Exception):
@@ -42,6 +44,19 @@ def split(body: bytes) -> Payload:
     return payload
 
 
+def _build(updates: list[bytes], set_up: Changes | None) -> Any:
+    surroundings = Borrowed()
+    try:
+        if set_up is not None:
+            surroundings.take(set_up)
+        block = None
+        while updates:
+            block = payloads.unpack(split(updates.pop(0)))(block)
+        return block
+    finally:
+        surroundings.give_back()
+
+
 def run(call: Call, storage: Any) -> Any:
     """Return the pieces and their values' payload, or raise `Failed`. Lithops passes ``storage``.
 
@@ -52,9 +67,7 @@ def run(call: Call, storage: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
             request = payloads.unpack(split(bodies.pop(0)))
-            block = None
-            while bodies:
-                block = payloads.unpack(split(bodies.pop(0)))(block)
+            block = _build(bodies, call.set_up)
             block = request if block is None else block
             work = block.own(request) if call.wanted is None else block.extra(request, call.wanted)
             done = {step.piece: step.value for step in work if isinstance(step, Step)}

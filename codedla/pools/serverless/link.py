@@ -15,6 +15,7 @@ from typing import Any
 from codedla._errors import CodedlaError
 from codedla.pools.hosts import Place
 from codedla.pools.serverless.call import Call, Failed, joined, run, split
+from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.link import Delivery, Route
 from codedla.pools.wire.messages import (
     Bye,
@@ -51,6 +52,8 @@ class ServerlessLink:
         self._uploads: list[Future[None]] = []
         self._logs: dict[int, dict[int, list[str]]] = defaultdict(dict)  # by rank, then block
         self._requests: dict[int, tuple[Payload, str]] = {}  # of this round, by the payload's id
+        self.surroundings = Surroundings.now  # gives those of the orders now being sent
+        self._set_ups: dict[int | None, Surroundings] = {}  # by block, on the root's machine
         self._serial = -1  # of this round
         self._current: dict[int, Call] = {}  # by rank, until its End
         self._unsent: list[tuple[int, Call]] = []
@@ -71,16 +74,22 @@ class ServerlessLink:
             self._current.pop(rank, None)
             for key in message.drops:
                 self._garbage += self._logs[rank].pop(key, [])
+                self._set_ups.pop(key, None)
         if isinstance(message, Store):
             if message.key is not None:
                 name = self._put(f"{message.serial}-{rank}", payload or [])
                 self._logs[rank].setdefault(message.key, []).append(name)
+                if self._local:
+                    self._set_ups[message.key] = self.surroundings()
             self._acknowledge(rank, message.serial, Stage.DONE)
         elif isinstance(message, Task):
             updates = [] if message.key is None else self._logs[rank][message.key]
             request = self._request(message.serial, rank, payload or [])
             path = sys.path if self._local else []
-            self._call(rank, Call(message.serial, self._bucket, updates, request, None, path))
+            then = self._set_ups.get(message.key)
+            set_up = None if then is None else then.since(Surroundings.now())
+            call = Call(message.serial, self._bucket, updates, request, None, path, set_up)
+            self._call(rank, call)
         elif isinstance(message, More):
             self._call(rank, self._current[rank]._replace(wanted=message.wanted))
         elif isinstance(message, End):

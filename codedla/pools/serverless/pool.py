@@ -52,7 +52,8 @@ class ServerlessPool(OwningPool):
                 raise
             except Exception as error:  # Lithops raises plain ones
                 raise CodedlaError(f"Lithops could not start: {error}") from error
-            super().__init__(Root(self._link, checked))
+            super().__init__(root := Root(self._link, checked))
+            self._link.surroundings = lambda: root.surroundings
             self._launch(workers)
             undo.pop_all()
         self._finalizer = weakref.finalize(self, _shut, os.getpid(), self._root, self._link)
