@@ -29,7 +29,7 @@ _BINARY = {
     "pickle": rb"\x80[\x02-\x05]",
 }
 _TEXT = {
-    "mtx": rb"(?i)\s*%%?matrixmarket",
+    "mtx": rb"(?is)\s*%%?matrixmarket|.{0,4096}%%matrixmarket",  # a damaged one is no table
     "hb": rb"(?i).*\n[ \d]+\r?\n[rcpi][suhzr][ae] {3,}\d+ +\d+ +\d+",
     "libsvm": (
         rb"(?:[ \t]*#.*\n|[-+.\de \t\r]*\n)*"  # comments, and rows of zeros

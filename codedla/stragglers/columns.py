@@ -81,7 +81,9 @@ def _seconds(table: Table, round_: int | None, worker: int | None) -> int | None
             f"how long each round took, or {ADVICE}"
         )
     if worker is not None:
-        raise ValueError(f"{table.path} has no usual name for the seconds; {ADVICE}")
+        raise ValueError(
+            f"{table.path} has no usual name for the seconds, or no times under it; {ADVICE}"
+        )
     return None
 
 

@@ -164,6 +164,7 @@ BAD = {
     "declared symmetric": GOOD.replace("general", "symmetric"),
     "Line 5": GOOD.replace("2 3 -", "2 4 -"),
     "header is incomplete": GOOD[:30],
+    "header is incomplete, misplaced": "% made by hand\n" + GOOD,
     "ended before": gzip.compress(GOOD.encode())[:-12],
     "promises more data": saved(np.save, np.eye(9))[:-8],
     "array header": saved(np.save, np.eye(9))[:20],

@@ -319,3 +319,12 @@ def test_a_wide_table_is_found_by_name(save):
     lines = [[f"Column_{number}" for number in numbers], map(str, numbers)]
     table = read_table(save("\n".join(map(",".join, lines))))
     assert table.matrix([table.find(f"column_{n}") for n in numbers]).tolist() == [numbers]
+
+
+@pytest.mark.parametrize(
+    "twin", ["le mans", "Le  Mans", "Le\u00a0Mans", "Le Mans.", "\uff2ce Mans"]
+)
+def test_categories_that_were_typed_in_two_ways_are_reported(save, twin):
+    table = read_table(save(f"city,y\nLe Mans,1\n{twin},2\nNice,4\n"))
+    assert len(Encoding.learn(table, None, ["city"], []).one_hot[0].values) == 3
+    assert [repr(twin) in note and "differ only" in note for note in table.notes] == [True]

@@ -82,6 +82,7 @@ PARTS = {
     "time": [part.rename(columns={"seconds": "time"}) for part in by_rank("step", "seconds")],
     "local ranks": [part.assign(rank=0) for part in by_rank("step", "seconds")],
     "json": list(map(lines, by_rank(*LOG))),
+    "json with no ranks": list(map(lines, by_rank("step", "seconds"))),
     "two runs": [LOG[:80], LOG[80:].assign(step=STEP[:80])],
 }
 
@@ -101,10 +102,11 @@ def test_several_files_or_one_made_with_cat(form):
         ([LOG.assign(seconds=LOG.seconds.where(RANK != 2))], "worker 2 has 0 times"),
         ([WIDE.assign(gpu="A100")], "'A100' is not a number; remove the column, or name the"),
         ([lines(LOG[:2]) + "done\n" + lines(LOG[2:])], "line 3 is not JSON"),
+        ([lines(LOG[:2]) + '{"seconds": "n/a"}'], "row 3, column 'seconds': 'n/a' is not"),
         ([LOG, WIDE], "t1 has other columns than t0"),
         ([LOG, LOG.assign(seconds=-1)], "t1, line 2, column 'seconds': a time cannot be negative"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_refusals(logs, message):
     with pytest.raises(ValueError, match=re.escape(message)):

@@ -41,7 +41,9 @@ def read(text: bytes) -> Any:
     text = text.removeprefix(codecs.BOM_UTF8)
     header = _HEADER.match(text)
     if header is None or header["field"].lower() not in _VALUES:
-        raise ValueError("its Matrix Market header is incomplete, or not that of a matrix")
+        raise ValueError(
+            "its Matrix Market header is incomplete, misplaced, or not that of a matrix"
+        )
     form, field, symmetry = (header[part].lower() for part in ("form", "field", "symmetry"))
     fields = [rb"\d+", rb"\d+", *_VALUES[field]] if form == b"coordinate" else _VALUES[field]
     _check_lines(text, header.end(), fields)

@@ -1,5 +1,6 @@
 """How a table's columns become a model's features, the same way in training and afterwards."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,17 +47,19 @@ class Categories:
         return np.array(found)[labels.codes]
 
     def report_twins(self, table: Table, column: int) -> None:
-        """Note values that differ only in case or spacing, and so may be meant as one."""
+        """Note values that differ only in how they were typed, and so may be meant as one."""
         first: dict[str, str] = {}
         twins = []
         for value in self.values:
-            if (other := first.setdefault(" ".join(folded(value).split()), value)) != value:
+            words = folded(unicodedata.normalize("NFKC", value)).rstrip(".").split()
+            if (other := first.setdefault(" ".join(words), value)) != value:
                 twins.append(f"{other!r} and {value!r}")
         if twins:
             more = f", as do {len(twins) - 1} more" if twins[1:] else ""
             table.notes.append(
-                f"{table.path}, {table.title(column)}: {twins[0]} differ only in case or spacing"
-                f"{more}, and count as different categories; spell them alike if they are one"
+                f"{table.path}, {table.title(column)}: {twins[0]} differ only in case, spacing "
+                f"or a full stop{more}, and count as different categories; spell them alike if "
+                "they are one"
             )
 
 

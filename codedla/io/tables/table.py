@@ -2,6 +2,7 @@
 and from 1 for users."""
 
 import os
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -166,7 +167,9 @@ class _ArrayTable(Table):
     def measurements(self, column: int) -> Array:
         values = self._column(column)
         if _is_text(values):
-            raise self.text_fault(0, column, str(self._whole(column)[0]))
+            cells = list(map(str, self._whole(column)))
+            row = next((row for row, cell in enumerate(cells) if re.search("[^-+.e0-9]", cell)), 0)
+            raise self.text_fault(row, column, cells[row])
         return np.ma.filled(values, np.nan)
 
     def labels(self, column: int) -> Labels:
