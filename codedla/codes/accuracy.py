@@ -21,9 +21,14 @@ def roundoff(dtype: Any) -> float:
     return float(np.finfo(dtype).eps) / 2
 
 
+def promise(dtype: Any) -> float:
+    """Return how far off an entry may be, against the norms of its row and of the vector."""
+    return _PROMISE[np.finfo(dtype).bits]
+
+
 def gain_limit(dtype: Any, roundings: float) -> float:
     """Return the largest gain that keeps the promise, given blocks wrong by ``roundings``."""
-    return _PROMISE[np.finfo(dtype).bits] / (roundings * roundoff(dtype))
+    return promise(dtype) / (roundings * roundoff(dtype))
 
 
 def dense_gain(weights: Array, norms: Array | float = 1.0) -> float:

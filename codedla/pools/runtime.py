@@ -63,6 +63,9 @@ class Crew(Protocol):
     def blame(self, workers: Iterable[int]) -> None:
         """Record that these workers' replies were wrong."""
 
+    def exclude(self, workers: Iterable[int]) -> str:
+        """Leave these workers out of all later rounds, and return their names."""
+
     def close(self) -> None: ...
 
 

@@ -9,7 +9,7 @@ from support import assert_product, column, frozen, normal, worker_pids
 
 import codedla
 from codedla import CodedMatrix, CodedSum
-from codedla._lateness import History, Usual
+from codedla._lateness import History, Usual, Watch
 from codedla.pools.root.rounds import Rounds
 
 
@@ -150,9 +150,9 @@ def test_a_worker_that_dies_is_planned_around(planned):
 def test_long_rounds_are_not_late_for_being_long():
     usual = Usual()
     usual.note(0.1)
-    assert usual.late_after(0.098, done=1, working=7, crowded=False) > 0.11
+    assert Watch(usual, crowded=False).late_after(0.098, done=1, working=7) > 0.11
     # One long round does not excuse the next.
-    assert usual.late_after(0.001, done=7, working=1, crowded=False) < 0.01
+    assert Watch(usual, crowded=False).late_after(0.001, done=7, working=1) < 0.01
 
 
 def test_a_storm_needs_more_than_one_late_round_and_passes():

@@ -81,6 +81,13 @@ class ProductCollector(Collector):
         by_place = ({copy_of[index]: value for index, value in b.items()} for b in self.blocks)
         return [values[place] for values in by_place for place in range(k)]
 
+    def pieces(self) -> list[tuple[int, int, Array]]:
+        """Return the sender, number and value of each that was of use."""
+        return [
+            (worker, codeword * self._n + index, self.blocks[codeword][index])
+            for (codeword, index), worker in self.senders.items()
+        ]
+
     def add(self, worker: int, piece: int, value: Any) -> bool:
         self._heard[worker] += 1
         codeword, index = divmod(piece, self._n)

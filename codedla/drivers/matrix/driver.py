@@ -69,6 +69,9 @@ class CodedMatrix(Resident, Labelled):
         Of a matrix that is given as a function. The default dtype is float64.
     progress : callable, optional
         Called during set-up with the fraction that is done.
+    check : bool or "always"
+        Test products for silent corruption, and correct them if ``stragglers`` allows. True tests
+        as many as 2% of the time pays for. The exact and short-dot codes are not tested.
 
     Examples
     --------
@@ -94,6 +97,7 @@ class CodedMatrix(Resident, Labelled):
         shape: tuple[int, int] | None = None,
         dtype: DTypeLike | None = None,
         progress: Callable[[float], object] | None = None,
+        check: bool | str = True,
     ) -> None:
         runtime.of(pool)
         if progress is not None:
@@ -103,6 +107,8 @@ class CodedMatrix(Resident, Labelled):
         self._sparse = isinstance(source, Operand) and source.sparse
         if code == "auto" and (self._sparse or errors):
             code = "repetition" if self._sparse else "rs"
+        _checks.choice("check", check, [True, False, "always"])
+        self._check = check
         self._code, self._adjoint_too = code, bool(adjoint)
         self._asked = stragglers, slow_nodes, errors, privacy, schemes.check_pieces(pieces)
         if _checks.integer("privacy", privacy, 0) and (code != "exact" or pieces not in (None, 1)):
@@ -121,7 +127,7 @@ class CodedMatrix(Resident, Labelled):
         self._stamp = recall.stamp(self._source) if isinstance(self._source, Operand) else None
         sources = [source, source.transposed()] if self._adjoint_too else [source]
         self._products = [
-            kind(Assignment(self._runtime, self._new_crew(), self._code, plan), each)
+            kind(Assignment(self._runtime, self._new_crew(), self._code, plan, self._check), each)
             for each in sources
         ]
 

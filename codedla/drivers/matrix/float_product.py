@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,9 +13,12 @@ import numpy as np
 
 from codedla import _checks
 from codedla._checks import Array
+from codedla._errors import CodedlaError, DecodeError
 from codedla.codes import accuracy
 from codedla.drivers.matrix import encoding
+from codedla.drivers.matrix.checksum import Checksum, Sampler, row_weights
 from codedla.drivers.matrix.collector import ProductCollector, Staged
+from codedla.drivers.matrix.inquest import Inquest, Piece
 from codedla.drivers.matrix.product import Assignment, Batch, Product
 from codedla.drivers.matrix.slabs import Layer
 from codedla.drivers.matrix.worker import DenseBlock, SparsePiece, roundings
@@ -49,6 +53,13 @@ class _Dtypes(NamedTuple):
         return cls(result, _double(result), parts)
 
 
+class _Call(NamedTuple):
+    x: Array
+    request: Array  # what the workers get for it
+    more: Array | None  # the exponents taken out of its columns
+    dtypes: _Dtypes
+
+
 class FloatProduct(Product):
     """Holds the accuracy promise: scales rows and vectors, and limits a decode's gain.
 
@@ -71,10 +82,16 @@ class FloatProduct(Product):
         self._needed_double = False  # in the last round, and so probably in the next
         self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
         self._dtypes: dict[np.dtype[Any], _Dtypes] = {}  # by the vector's
+        self._checked = bool(assignment.check) and not demand.errors  # which has its own test
+        self._sampler = Sampler(always=assignment.check == "always")
+        self._checksum: Checksum | None = None
         self._measure(A)
 
     def _measure(self, A: Operand) -> None:
         self._take_norms(row_norms.log_norms(A))
+        if self._checked:
+            weights = row_weights(self._exponents, self._dtype)
+            self._checksum = Checksum(weights, A.combine_rows(weights), self._dtype)
 
     def _take_norms(self, logs: Array) -> None:
         self._exponents, self._nonzero = row_norms.exponents(logs)
@@ -115,7 +132,7 @@ class FloatProduct(Product):
             return np.zeros((self.rows, x.shape[1]), dtypes.result), 0.0
         double = self._always_double or self._needed_double
         request, more = self._request(x, dtypes.double if double else dtypes.result)
-        finish = partial(self._finish, request, more, dtypes)
+        finish = partial(self._finish, _Call(x, request, more, dtypes))
         if deadline == math.inf:
             return self._crew.repeat(request, partial(self._collector, request), finish)
         collector = self._collector(request, time.monotonic() + deadline)
@@ -127,14 +144,47 @@ class FloatProduct(Product):
         first, fallback = (single_limit, limit) if request.dtype.char in "fF" else (limit, 0.0)
         return ProductCollector(self._decoder, first, fallback, due)
 
-    def _finish(
-        self, request: Array, more: Array | None, dtypes: _Dtypes, collector: ProductCollector
-    ) -> tuple[Array, float]:
+    def _finish(self, call: _Call, collector: ProductCollector) -> tuple[Array, float]:
         if collector.too_noisy:
-            request = request.astype(_double(request.dtype))
+            request = call.request.astype(_double(call.request.dtype))
             collector = self._collector(request, collector.due)
             self._crew.run(request, collector, again=True)
         self._needed_double = collector.gain > self._limits[1]
+        y, error = self._decode(call, collector)
+        if self._checksum is None or error or self._sampler.passes(self._checksum, call.x, y):
+            return y, error
+        return (self._corrected(call, collector) if collector.complete else y), error
+
+    def _corrected(self, call: _Call, failed: ProductCollector) -> Array:
+        """Return the product without the workers that spoilt it, and trust those no more."""
+        self._sampler.always = True
+        inquest = Inquest(self._layout, self._demand, failed.pieces(), partial(self._trial, call))
+        problem = "a product failed its check, so some worker's memory or arithmetic is faulty"
+        try:
+            self._crew.run(call.request.astype(_double(call.request.dtype)), inquest, again=True)
+        except CodedlaError as error:
+            raise DecodeError(f"{problem}, and too few answer to tell which: {error}") from error
+        if inquest.verdict is None:
+            raise DecodeError(f"{problem}, and too few are sound to do without it")
+        if culprits := inquest.verdict.culprits:
+            self._crew.blame(culprits)
+            problem = f"{self._crew.exclude(culprits)} gave wrong results and will be left out"
+        warnings.warn(f"{problem}; the product has been corrected", RuntimeWarning, stacklevel=2)
+        return inquest.verdict.product
+
+    def _trial(self, call: _Call, pieces: list[Piece]) -> tuple[float, Array] | None:
+        assert self._checksum is not None
+        single = [value for _, _, value in pieces if value.dtype.char in "fF"]
+        collector = ProductCollector(self._decoder, self._limits[bool(single)])
+        for piece in pieces:
+            collector.add(*piece)
+            if collector.enough(0):
+                y = self._decode(call, collector)[0]
+                return self._checksum.misfit(call.x, y), y
+        return None
+
+    def _decode(self, call: _Call, collector: ProductCollector) -> tuple[Array, float]:
+        _, request, more, dtypes = call
         plain = None if self._copies_scaled or self._demand.errors else collector.plain_pieces
         if plain is not None and more is None:
             y = np.concatenate(plain, dtype=dtypes.parts)[: self.rows]

@@ -29,6 +29,7 @@ class Assignment(NamedTuple):
     crew: Crew
     code: str
     demand: Demand
+    check: bool | str = False
 
 
 class Batch(NamedTuple):
@@ -40,7 +41,7 @@ class Product(ABC):
     """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
 
     def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
-        self._runtime, self._crew, code, demand = assignment
+        self._runtime, self._crew, code, demand, _ = assignment
         self._demand = demand
         self.rows, self.columns = A.shape
         share_bytes = nbytes / demand.workers

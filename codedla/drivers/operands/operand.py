@@ -87,6 +87,15 @@ class Operand:
             combine(result[rows], measure(self.tile(rows, columns)), out=result[rows])
         return result
 
+    def combine_rows(self, weights: Array) -> Array:
+        """Return ``weights @ A`` in double precision."""
+        if self.sparse:
+            return weights @ self.values
+        total = np.zeros(self.shape[1], np.promote_types(self.dtype, np.float64))
+        for rows, columns in self._tiles():
+            total[columns] += weights[rows] @ self.tile(rows, columns)
+        return total
+
     def checksum(self) -> int:
         """Of a dense matrix's bytes."""
         total = 0

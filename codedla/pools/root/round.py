@@ -24,6 +24,7 @@ class Setting(NamedTuple):
     """All that a round knows beforehand, but for its request and its collector."""
 
     crew: list[int]
+    excluded: frozenset[int]
     task: Task
     start: float
     paces: list[float] | None  # each worker's emulated seconds for a share
@@ -41,7 +42,7 @@ class _State(enum.IntEnum):
     EXTRA = 4
     HELPING = 5  # it works for other workers, and the root does not hear from it
     DONE = 6
-    LOST = 7  # dead, or its call was erased
+    LOST = 7  # dead or excluded, or its call was erased
 
 
 class Round:
@@ -73,6 +74,8 @@ class Round:
         self.helped = False  # some redundant work was started
         self.misfit = False  # a share was not as planned
         self.lesson: Lesson | None = None  # set it to have it filled in, if a plan would suit
+        for worker in setting.excluded:
+            self._move(worker, _State.LOST)
 
     def take_over(self, plan: Plan, overdue: bool) -> None:
         """Go on with a planned round, whose shares the link will deliver."""

@@ -30,6 +30,7 @@ class Roster:
     workers: list[int]
     key: int | None = None  # of its blocks, once they are stored
     usual: Usual = field(default_factory=Usual)
+    excluded: frozenset[int] = _NOBODY  # for their wrong replies
 
 
 class Rounds:
@@ -81,9 +82,8 @@ class Rounds:
     def _setting(self, roster: Roster, serial: int, start: float) -> Setting:
         task, paces = Task(serial, [], roster.key, None, self._gather()), self._paces()
         crowded, counted = self._crowded(), self._counted
-        return Setting(
-            roster.workers, task, start, paces, crowded, counted, roster.usual, self._history
-        )
+        crew, excluded, usual = roster.workers, roster.excluded, roster.usual
+        return Setting(crew, excluded, task, start, paces, crowded, counted, usual, self._history)
 
     def _paces(self) -> list[float] | None:
         paces = self._root.settings.emulate
@@ -135,11 +135,11 @@ class Rounds:
 
     def _plan(self, roster: Roster, request: Array, new: Callable[[], Collector]) -> Plan | None:
         """Return the plan for a round now, unless someone in it is expected to be late."""
-        root, history, absent = self._root, self._history, _NOBODY
+        root, history, absent = self._root, self._history, roster.excluded
         if (plans := self._plans(roster)) is None or history.stormy:
             return None
         if root.orders.owing or root.members.dead:
-            absent = frozenset(root.orders.owing | root.members.dead).intersection(roster.workers)
+            absent |= (root.orders.owing | root.members.dead).intersection(roster.workers)
         occasion = request.shape, request.dtype, absent, root.settings.emulate is not None
         if (plan := plans.ready.get(occasion)) is None:
             assert self._link is not None

@@ -70,6 +70,11 @@ class RootCrew:
         for worker in workers:
             self._root.tally.workers[self.addresses[worker]].wrong_rounds += 1
 
+    def exclude(self, workers: Iterable[int]) -> str:
+        addresses = [self.addresses[worker] for worker in workers]
+        self._roster.excluded = self._roster.excluded.union(addresses)
+        return self._root.members.names(addresses)
+
     def close(self) -> None:
         if self._abandon is not None:
             self._abandon()

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from codedla._checks import Array
 from codedla.codes.gradient.code import cut
 from codedla.drivers.answers import ask_all
+from codedla.drivers.matrix.checksum import Checksum, row_weights
 from codedla.drivers.matrix.float_product import DenseProduct
 from codedla.drivers.matrix.parallel.worker import (
+    Combine,
     Distribute,
     FileCheck,
     Read,
@@ -30,6 +33,7 @@ from codedla.pools.work import PerWorker
 _SLAB_BYTES, _LETTER_BYTES = 2**22, 2**17
 _READ_SLABS = 16  # in a round, so that a time-out meant for one round suits it
 _LONG_ROW = 1024  # for each worker. With less, the parts' norms would be much of the traffic.
+_LEAST_COLUMN_BYTES = 1024  # with fewer, so would the checksum
 _READING = 0.3  # of the progress
 
 
@@ -67,6 +71,9 @@ class ParallelProduct(DenseProduct):
             norms = ask_all(crew, Read(slice(first, stop), stop == most), live)
             progress(_READING * stop / most)
         self._share_scales(slabs, norms)
+        tall = self.rows * self._dtype.itemsize >= _LEAST_COLUMN_BYTES
+        if self._checked and (tall or self._sampler.always):
+            self._take_checksum(ask_all(crew, Combine(), live))
         for turn in range(most):
             senders = {worker for worker in live if turn < len(slabs[worker])}
             orders = [Distribute(turn, len(senders) - (w in senders)) for w in range(workers)]
@@ -106,6 +113,14 @@ class ParallelProduct(DenseProduct):
         pairs = itertools.product(majors, minors)
         return [Span(*pair[:: -1 if A.by_column else 1]) for pair in pairs]
 
+    def _take_checksum(self, sums: dict[int, dict[range, Array]]) -> None:
+        combination = np.zeros(self.columns, np.promote_types(self._dtype, np.float64))
+        for by_run in sums.values():
+            for run, part in by_run.items():
+                combination[run.start : run.stop] += part
+        weights = row_weights(self._exponents, self._dtype)
+        self._checksum = Checksum(weights, combination, self._dtype)
+
     def _share_scales(self, slabs: dict[int, list[Span]], norms: dict[int, Any]) -> None:
         shape = self._layout.data_pieces, self._height
         spans = {worker: rows_of(each) for worker, each in slabs.items()}
@@ -114,13 +129,14 @@ class ParallelProduct(DenseProduct):
             logs[:, span] = joined(logs[:, span], unpacked(norms[worker]))
         self._take_norms(logs.ravel()[: self.rows])
         exponents, signs = np.zeros(shape, np.int16), np.zeros(shape, np.int8)
+        exponents.ravel()[: self.rows] = self._exponents
         if self._scales is not None:
-            exponents.ravel()[: self.rows], signs.ravel()[: self.rows] = self._scales[:2]
+            signs.ravel()[: self.rows] = self._scales.signs
         updates: dict[int, Any] = {
             worker: partial(
                 SetUpBlock.take_scales,
                 exponents=exponents[:, span],
-                signs=signs[:, span],
+                signs=None if self._scales is None else signs[:, span],
                 copies_too=self._copies_scaled,
             )
             for worker, span in spans.items()

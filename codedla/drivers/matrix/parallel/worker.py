@@ -16,6 +16,7 @@ from codedla import _checks
 from codedla._checks import Array, Labels
 from codedla.codes.codec import Codec
 from codedla.codes.layout import Layout
+from codedla.drivers.matrix.checksum import row_weights
 from codedla.drivers.matrix.slabs import Layer, Slab, parity_pieces, tiles
 from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Tile
 from codedla.drivers.operands.operand import Operand, dense
@@ -99,6 +100,10 @@ class Read(NamedTuple):
     last: bool
 
 
+class Combine:
+    """Asks for the slabs' part of the checksum, by run of columns."""
+
+
 class Distribute(NamedTuple):
     slab: int
     letters: int  # how many other workers deal one out in this round
@@ -134,7 +139,8 @@ class SetUpBlock:
         self._logs = np.full((self._layout.data_pieces, len(self._rows)), -np.inf)
         return self
 
-    def take_scales(self, exponents: Array, signs: Array, copies_too: bool) -> "SetUpBlock":
+    def take_scales(self, exponents: Array, signs: Array | None, copies_too: bool) -> "SetUpBlock":
+        """Without signs, rows are not scaled."""
         self._exponents = exponents
         self._signs = signs
         self._copies_too = copies_too
@@ -143,9 +149,11 @@ class SetUpBlock:
     def finish(self) -> DenseBlock:
         return self._block
 
-    def own(self, request: Read | Distribute) -> Work:
-        result = None
-        if isinstance(request, Distribute):
+    def own(self, request: Read | Combine | Distribute) -> Work:
+        result: Any = None
+        if isinstance(request, Combine):
+            result = self._combination()
+        elif isinstance(request, Distribute):
             letters: list[Tile] = []
             if request.slab in self._values:
                 for worker, tile in self._tiles(request.slab):
@@ -188,13 +196,25 @@ class SetUpBlock:
         self._logs[:, self._within(slab)] = joined(self._logs[:, self._within(slab)], logs)
         self._values[number] = values
 
+    def _combination(self) -> dict[range, Array]:
+        sums: dict[range, Array] = {}
+        starts = np.arange(self._layout.data_pieces) * self._room.shape[0]
+        for number, slab in enumerate(self._slabs):
+            rows = np.add.outer(starts, slab.rows).ravel()
+            weights = row_weights(self._exponents[:, self._within(slab)].ravel(), self._dtype, rows)
+            values = self._values[number].reshape(len(rows), -1)
+            sums[slab.columns] = sums.get(slab.columns, 0) + weights @ values
+        return sums
+
     def _tiles(self, number: int) -> Iterator[tuple[int, Tile]]:
         span = self._slabs[number]
         values = self._values.pop(number)
         layout = self._layout
         rows = self._within(span)
         depth = len(span.rows)
-        scales = RowScales.of(-self._exponents[:, rows].ravel(), self._signs[:, rows].ravel())
+        scales = None
+        if self._signs is not None:
+            scales = RowScales.of(-self._exponents[:, rows].ravel(), self._signs[:, rows].ravel())
         layer = Layer.scaled(Codec(layout.code).encoder, scales, self._copies_too)
         slab = Slab(list(values), range(0, len(values) * depth, depth))
         where = slice(span.rows.start, span.rows.stop), slice(span.columns.start, span.columns.stop)
