@@ -34,7 +34,8 @@ def measure(code: str, workers: int, times: np.ndarray) -> tuple[str, float, flo
     setup = time.process_time() - link.seconds - start
     for x in random.standard_normal((ROUNDS, COLUMNS)):
         start = time.process_time() - link.seconds
-        y = coded @ x
+        with link.clock():
+            y = coded @ x
         seconds.append(time.process_time() - link.seconds - start)
         check_product(y, A, x)
     chosen = pool.report().to_dict()["codes"][0]

@@ -8,6 +8,8 @@ import heapq
 import itertools
 import time
 from collections import deque
+from functools import partial
+from unittest import mock
 
 import numpy as np
 
@@ -37,6 +39,10 @@ class SimulatedLink:
             for w in range(workers)
         ]
 
+    def clock(self):
+        """Rounds must run within this, so that the root's waits fall between the replies."""
+        return mock.patch("time.monotonic", partial(getattr, self, "now"))
+
     def send(self, rank, message, payload=None, urgent=False):
         self._inbox.append((rank, message, payload))
 
@@ -44,12 +50,14 @@ class SimulatedLink:
         start = time.process_time()
         while self._inbox:
             self._obey(*self._inbox.popleft())
-        while timeout and self._events and not self._arrived:
+        until = self.now + timeout
+        while timeout and not self._arrived and self._events and self._events[0][0] <= until:
             when, _, rank, reply, payload = heapq.heappop(self._events)
-            if rank in self._tasks and reply.serial == self._serial and when < np.inf:
+            if rank in self._tasks and reply.serial == self._serial:
                 self.now = max(self.now, when)
                 self._arrived.append((rank, reply, payload))
-        assert self._arrived or not timeout, "the root waits for what will never come"
+        if timeout and not self._arrived:
+            self.now = np.nextafter(until, np.inf)
         arrived, self._arrived = self._arrived, []
         self.seconds += time.process_time() - start
         return arrived

@@ -133,13 +133,14 @@ def test_65_ranks_with_8_frozen():
 @pytest.mark.parametrize("code", ["polar", "lt", "ldpc"])
 def test_a_thousand_workers_take_a_few_plans(monkeypatch, code):
     random = np.random.default_rng(0)
-    pool, _ = simulated_pool(
+    pool, link = simulated_pool(
         1000, lambda n: np.where(random.permutation(n) < 100, np.inf, random.uniform(1, 1.5, n))
     )
     A, x = normal((1000, 4)), normal(4)
     coded = CodedMatrix(pool, A, stragglers=100, code=code)
-    for _ in range(2):
-        assert_product(coded @ x, A, x)
+    with link.clock():
+        for _ in range(2):
+            assert_product(coded @ x, A, x)
     assert coded._products[0]._decoder.codec.plan.cache_info().misses <= 2 * 4
 
 

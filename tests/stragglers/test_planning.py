@@ -1,6 +1,5 @@
 """The theory, the simulator and the planner."""
 
-import heapq
 import json
 
 import numpy as np
@@ -9,7 +8,7 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from launching import in_process, unlaunched
-from simulated import SimulatedLink, simulated_pool
+from simulated import simulated_pool
 from support import ROOT
 
 import codedla
@@ -126,37 +125,21 @@ def test_a_steady_trickle_of_shares_does_not_put_off_help():
     assert free(times, "mds", stragglers=5, pieces=12).mean() < 0.8 * times.max()
 
 
-class ClockedLink(SimulatedLink):
-    """Its clock is the root's, so the root's time-outs fall between the replies."""
-
-    def receive(self, timeout):
-        if arrived := super().receive(0):
-            return arrived
-        while self._events and self._events[0][2] not in self._tasks:
-            heapq.heappop(self._events)
-        if not timeout or (self._events and self._events[0][0] <= self.now + timeout):
-            return super().receive(timeout)
-        self.now = np.nextafter(self.now + timeout, np.inf)
-        return []
-
-
 @pytest.mark.parametrize("job", ["matrix", "sum"])
-def test_the_simulator_follows_the_round_loop(monkeypatch, job):
+def test_the_simulator_follows_the_round_loop(job):
     random = np.random.default_rng(0)
     times = 1 + 0.05 * random.random((120, 12))
     times[10:50] *= np.where(random.random((40, 12)) < 0.04, 4, 1)
     times[60:70, 3] *= 3
     times[80:100] *= 1.06 ** np.arange(12)
     paces = iter(times)
-    monkeypatch.setattr("simulated.SimulatedLink", ClockedLink)
     pool, link = simulated_pool(12, lambda workers: next(paces))
     if job == "sum":
         call = codedla.CodedSum(pool, np.multiply, range(96), stragglers=2)
     else:
         call = codedla.CodedMatrix(pool, np.eye(960, 1), stragglers=2, pieces=8).dot
     ends = []
-    with monkeypatch.context() as patch:
-        patch.setattr("time.monotonic", lambda: link.now)
+    with link.clock():
         for _ in times:
             call(np.ones(1))
             ends.append(link.now)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from codedla._checks import Array
 from codedla.codes.gradient.code import cut
 from codedla.drivers.answers import ask_all
 from codedla.drivers.matrix.checksum import Checksum, row_weights
@@ -73,7 +72,9 @@ class ParallelProduct(DenseProduct):
         self._share_scales(slabs, norms)
         tall = self.rows * self._dtype.itemsize >= _LEAST_COLUMN_BYTES
         if self._checked and (tall or self._sampler.always):
-            self._take_checksum(ask_all(crew, Combine(), live))
+            combination = ask_all(crew, Combine(), live, mails=True)[live[0]]
+            weights = row_weights(self._exponents, self._dtype)
+            self._checksum = Checksum(weights, combination, self._dtype)
         for turn in range(most):
             senders = {worker for worker in live if turn < len(slabs[worker])}
             orders = [Distribute(turn, len(senders) - (w in senders)) for w in range(workers)]
@@ -112,14 +113,6 @@ class ParallelProduct(DenseProduct):
         majors = cut(major, down * math.ceil(len(major) / lines / down))
         pairs = itertools.product(majors, minors)
         return [Span(*pair[:: -1 if A.by_column else 1]) for pair in pairs]
-
-    def _take_checksum(self, sums: dict[int, dict[range, Array]]) -> None:
-        combination = np.zeros(self.columns, np.promote_types(self._dtype, np.float64))
-        for by_run in sums.values():
-            for run, part in by_run.items():
-                combination[run.start : run.stop] += part
-        weights = row_weights(self._exponents, self._dtype)
-        self._checksum = Checksum(weights, combination, self._dtype)
 
     def _share_scales(self, slabs: dict[int, list[Span]], norms: dict[int, Any]) -> None:
         shape = self._layout.data_pieces, self._height

@@ -7,7 +7,7 @@ is dealt out, so a worker's memory peaks at about what it keeps.
 import functools
 import mmap
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -101,7 +101,7 @@ class Read(NamedTuple):
 
 
 class Combine:
-    """Asks for the slabs' part of the checksum, by run of columns."""
+    """Asks the first worker for the checksum, to which the others mail their parts."""
 
 
 class Distribute(NamedTuple):
@@ -152,7 +152,7 @@ class SetUpBlock:
     def own(self, request: Read | Combine | Distribute) -> Work:
         result: Any = None
         if isinstance(request, Combine):
-            result = self._combination()
+            result = yield from self._combination()
         elif isinstance(request, Distribute):
             letters: list[Tile] = []
             if request.slab in self._values:
@@ -196,7 +196,20 @@ class SetUpBlock:
         self._logs[:, self._within(slab)] = joined(self._logs[:, self._within(slab)], logs)
         self._values[number] = values
 
-    def _combination(self) -> dict[range, Array]:
+    def _combination(self) -> Generator[Post | Collect, None, Array | None]:
+        if self._worker != (first := min(self._addresses)):
+            yield Post(self._addresses[first], self._sums())
+            return None
+        letters = [self._sums()]
+        yield Collect(len(self._addresses) - 1, letters)
+        total = np.zeros(self._reader.shape[1], np.promote_types(self._dtype, np.float64))
+        for sums in letters:
+            for run, part in sums.items():
+                total[run.start : run.stop] += part
+        return total
+
+    def _sums(self) -> dict[range, Array]:
+        """Return the slabs' part of the checksum, by run of columns."""
         sums: dict[range, Array] = {}
         starts = np.arange(self._layout.data_pieces) * self._room.shape[0]
         for number, slab in enumerate(self._slabs):
