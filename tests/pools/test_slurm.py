@@ -99,7 +99,7 @@ def submit(slurm, tmp_path):
         sbatch = [*slurm, "bash", "-c", SUBMIT_AND_WAIT, "sbatch"]
         command = [*sbatch, f"-n{ranks}", "-o", output, f"jobs/{script}", *arguments]
         try:
-            run(command, env=env, cwd=ROOT, status=status)
+            run(command, env=env, cwd=ROOT, status=status, seconds=240)
         finally:
             print(output.read_text()[-3000:])
         return output.read_text()

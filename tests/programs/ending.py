@@ -14,10 +14,13 @@ from stopping import stop
 from support import assert_product, normal, worker_pids
 
 import codedla
+from codedla.pools.mpi.exit import ending
 
 folder, fault, end = Path(sys.argv[1]), *sys.argv[2:]
 rank = MPI.COMM_WORLD.rank
 atexit.register((folder / f"atexit-{rank}").touch)
+if (fault, end) == ("none", "main-raises"):  # the others spin in a barrier for this long
+    ending._FAILED_FINALIZE_SECONDS = 2
 
 
 def main(pool):
