@@ -29,6 +29,7 @@ class Demand:
     pieces: int | None = None  # all of a worker's pieces, if the user chose
     own: int = 1  # otherwise, how many of them to aim for as its own share
     gain: float = math.inf  # the most that decoding may amplify rounding
+    shares: tuple[float, ...] | None = None  # of the plain work, if unequal; their mean is 1
 
     @property
     def workers(self) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,13 +13,11 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import schemes
 from codedla.codes.layout import Demand
-from codedla.drivers.matrix import recall
-from codedla.drivers.matrix.exact_product import ExactProduct
-from codedla.drivers.matrix.float_product import DenseProduct, FloatProduct, SparseProduct
-from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
+from codedla.drivers.matrix import recall, sources
+from codedla.drivers.matrix.float_product import FloatProduct
 from codedla.drivers.matrix.parallel.worker import RowFunction
-from codedla.drivers.matrix.product import Assignment, Product, Progress
-from codedla.drivers.matrix.short_dot_product import ShortDotProduct
+from codedla.drivers.matrix.product import Assignment, Progress
+from codedla.drivers.matrix.sources import AnyProduct
 from codedla.drivers.operands import batches
 from codedla.drivers.operands.labelled import Labelled
 from codedla.drivers.operands.operand import Operand, dense
@@ -27,10 +25,7 @@ from codedla.drivers.resident import Resident
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
-from codedla.pools.wire import payloads
 
-_Product: TypeAlias = Product | ShortDotProduct
-_KINDS: dict[str, Callable[..., _Product]] = {"exact": ExactProduct, "short-dot": ShortDotProduct}
 _NAMES = (*schemes.SCHEMES, "short-dot")
 
 
@@ -102,7 +97,7 @@ class CodedMatrix(Resident, Labelled):
         runtime.of(pool)
         if progress is not None:
             _checks.function("progress", progress)
-        self._source = source = _source(A, shape, dtype)
+        self._source = source = sources.of(A, shape, dtype)
         self._indexes = batches.index(A, 0), batches.index(A, 1)
         self._sparse = isinstance(source, Operand) and source.sparse
         if code == "auto" and (self._sparse or errors):
@@ -123,34 +118,19 @@ class CodedMatrix(Resident, Labelled):
         return dataclasses.replace(schemes.with_privacy(demand, privacy), pieces=pieces)
 
     def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
-        kind, source = self._route()
+        kind, source, self._source = sources.route(self._source, self._code, self._runtime)
         self._stamp = recall.stamp(self._source) if isinstance(self._source, Operand) else None
-        sources = [source, source.transposed()] if self._adjoint_too else [source]
+        sides = [source, source.transposed()] if self._adjoint_too else [source]
         self._products = [
             kind(Assignment(self._runtime, self._new_crew(), self._code, plan, self._check), each)
-            for each in sources
+            for each in sides
         ]
 
         def advance(finished: int, done: float) -> None:
             if data is not None:
-                data((finished + done) / len(sources))
+                data((finished + done) / len(sides))
 
-        return [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sources)]
-
-    def _route(self) -> tuple[Callable[..., _Product], Any]:
-        """Choose the kind of product, and what it reads the matrix from."""
-        source, route = self._source, self._runtime.route
-        kind = _KINDS.get(self._code, DenseProduct)
-        if isinstance(source, RowFunction):
-            if kind is DenseProduct and route is not None and min(source.shape):
-                return ParallelProduct, source
-            self._source = Operand(source.opened()(*map(range, source.shape)))
-            return kind, self._source
-        file = source.file if kind is DenseProduct and route == "direct" else None
-        if file and all_see(self._runtime.crew(), file):
-            return ParallelProduct, file
-        copies = self._sparse and self._code in ("repetition", "uncoded")
-        return SparseProduct if copies else kind, source
+        return [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sides)]
 
     def _recall(self) -> None:
         source = self._source
@@ -207,7 +187,7 @@ class CodedMatrix(Resident, Labelled):
             )
         return x
 
-    def _product(self, index: int) -> _Product:
+    def _product(self, index: int) -> AnyProduct:
         if not self._products:
             raise ValueError("the matrix is closed")
         if index == len(self._products):
@@ -241,18 +221,6 @@ class CodedMatrix(Resident, Labelled):
     def _transpose(self) -> LinearOperator:
         self._product(1)
         return super()._transpose()
-
-
-def _source(A: Any, shape: Any, dtype: DTypeLike | None) -> Operand | RowFunction:
-    if not callable(A) or isinstance(A, LinearOperator):
-        if shape is not None or dtype is not None:
-            raise ValueError("shape and dtype are only for a matrix that is given as a function")
-        return Operand.of(A)
-    if np.shape(shape) != (2,):
-        raise ValueError(f"a matrix that is given as a function needs shape=(m, n), not {shape!r}")
-    rows, columns = (_checks.integer("a length in shape", length, 0) for length in shape)
-    _checks.floating("A", checked := np.dtype(dtype))
-    return RowFunction(payloads.snapshot(A), (rows, columns), checked)
 
 
 def _block(X: Any) -> Array:

@@ -15,7 +15,6 @@ from codedla.pools.work import DirectBlock, Step
 _OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25
 _STEPS_A_PIECE = 4
 _LEAST_GEMM_ROWS = 256  # fewer spend their time packing the vectors
-_STEP_ENTRIES = 2**18  # of a sparse piece
 _LONGEST_SUM = 512
 _SMALL_PRODUCT = 2**21  # OpenBLAS does those under about half of this in one running sum
 _EXACT_COLUMNS = 1024  # sums of so many 22-bit by 21-bit products are exact in float64
@@ -120,15 +119,6 @@ class ResidueBlock(DenseBlock):
         return result
 
 
-class SparseBlock(MatrixBlock):
-    def __init__(self, share: Share) -> None:
-        super().__init__(share)
-        self.pieces: list[list[Any]] = []
-
-    def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
-        return self.pieces[place]
-
-
 def _one_sum(A: Array, X: Array) -> bool:
     """Say whether BLAS keeps its sums short. On equal terms, their roundings all add up."""
     small = X.shape[1] > 1 and A.size * X.shape[1] <= _SMALL_PRODUCT
@@ -193,21 +183,4 @@ class Tile:
             if tile is not entries or load is not copy:
                 load(entries, tile[: len(entries)])
             tile[len(entries) :] = 0
-        return block
-
-
-@dataclass
-class SparsePiece:
-    """An update that adds a worker's next piece, a CSR array; or none, if it holds none."""
-
-    share: Share
-    piece: Any
-
-    def __call__(self, block: SparseBlock | None) -> SparseBlock:
-        block = block or SparseBlock(self.share)
-        if self.piece is not None:
-            steps = min(self.piece.nnz // _STEP_ENTRIES, self.piece.shape[0])
-            edges = np.linspace(0, self.piece.shape[0], max(1, steps) + 1).astype(int)
-            parts = [self.piece[a:b] for a, b in itertools.pairwise(edges)]
-            block.pieces.append(parts if steps > 1 else [self.piece])
         return block

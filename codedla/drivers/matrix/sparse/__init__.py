@@ -1,0 +1,1 @@
+"""Matrices that are held as plain copies: sparse ones, and operators."""
