@@ -16,8 +16,9 @@ from codedla.codes.layout import Demand
 from codedla.drivers.matrix import recall, sources
 from codedla.drivers.matrix.float_product import FloatProduct
 from codedla.drivers.matrix.parallel.worker import RowFunction
-from codedla.drivers.matrix.product import Assignment, Progress
+from codedla.drivers.matrix.product import Assignment
 from codedla.drivers.matrix.sources import AnyProduct
+from codedla.drivers.matrix.stored import Progress
 from codedla.drivers.operands import batches
 from codedla.drivers.operands.labelled import Labelled
 from codedla.drivers.operands.operand import Operand, dense

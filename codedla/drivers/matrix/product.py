@@ -2,24 +2,22 @@
 
 import contextlib
 import dataclasses
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from codedla._checks import Array
 from codedla._errors import DecodeError
 from codedla.codes import schemes
 from codedla.codes.layout import Demand
 from codedla.drivers.matrix.collector import Decoder, ProductCollector
+from codedla.drivers.matrix.stored import Progress, Stored
 from codedla.drivers.matrix.worker import Share
 from codedla.drivers.operands.operand import Operand
 from codedla.pools.runtime import Coding, Crew, Runtime
 from codedla.pools.work import Update
 
 _BYTES_A_SECOND = 5e9  # a rough rate at which a worker reads its matrix
-
-Progress: TypeAlias = Callable[[float], object]
 
 
 class Assignment(NamedTuple):
@@ -37,7 +35,7 @@ class Batch(NamedTuple):
     done: float  # the fraction of the set-up that it completes
 
 
-class Product(ABC):
+class Product(Stored):
     """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
 
     def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
@@ -67,10 +65,6 @@ class Product(ABC):
     @abstractmethod
     def _batches(self, A: Operand) -> Iterator[Batch]:
         """Encode A."""
-
-    @abstractmethod
-    def multiply(self, x: Array) -> Array:
-        """Return ``A @ x`` for a 2-D x."""
 
     def store(self, A: Any, progress: Progress) -> Coding:
         self._check_memory()

@@ -13,8 +13,9 @@ from codedla.codes import accuracy, readout
 from codedla.codes.gradient.code import cut
 from codedla.codes.products import short_dot
 from codedla.drivers.answers import ReadoutCollector
-from codedla.drivers.matrix.product import Assignment, Progress
+from codedla.drivers.matrix.product import Assignment
 from codedla.drivers.matrix.slabs import Layer, Slab
+from codedla.drivers.matrix.stored import Progress, Stored
 from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Share, Tile, copy, roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
@@ -30,7 +31,7 @@ class _Holding:
     starts: dict[int, int]  # where each group begins in the worker's block
 
 
-class ShortDotProduct:
+class ShortDotProduct(Stored):
     """It computes in double precision, whatever the matrix."""
 
     def __init__(self, assignment: Assignment, A: Operand) -> None:

@@ -23,7 +23,7 @@ from codedla.drivers.matrix.parallel.worker import (
     rows_of,
     unpacked,
 )
-from codedla.drivers.matrix.product import Progress
+from codedla.drivers.matrix.stored import Progress
 from codedla.io.matrices.raw import RawFile
 from codedla.pools.runtime import Crew
 from codedla.pools.wire import payloads
