@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from codedla import _lateness
 from codedla._checks import Array
 from codedla._lateness import History, Usual, Watch
 
@@ -18,12 +17,7 @@ class Holds:
     def __init__(self, done: Array, cheap: bool) -> None:
         self._cheap = cheap
         self._order = np.argsort(done, axis=1, kind="stable")
-        self._ranked = ranked = np.take_along_axis(done, self._order, axis=1)
-        # To save time, a `Watch` is shown only the middle share and those before a possible lull.
-        middle = (done.shape[1] - 1) // 2
-        least = np.minimum(ranked[:, :-1], ranked[:, [middle]])
-        self._shown = ranked[:, 1:] > _lateness.due(least, _lateness.HOLD_SECONDS)
-        self._shown[:, middle : middle + 1] = True
+        self._ranked = np.take_along_axis(done, self._order, axis=1)
 
     def releases(self, finishers: Array) -> Array:
         """Return the time in each round: 0 if nothing is held, and infinite if nobody is late.
@@ -57,8 +51,12 @@ class Holds:
         while awaited and self._order.item(number, awaited) in history.suspects:
             awaited -= 1
         watch = Watch(usual, crowded=False)
-        for place in self._shown[number, :awaited].nonzero()[0].tolist():
+        place, middle = 0, last // 2
+        while place < awaited:
             late = watch.late_after(ranked.item(place), place + 1, last - place)
             if late < ranked.item(place + 1):
                 return late, True
+            # Of the shares that come in time, only the last and the middle one matter.
+            latest = int(ranked.searchsorted(late, "right")) - 1
+            place = min(latest, middle) if place < middle else latest
         return (math.inf if awaited == last else ranked.item(awaited)), False

@@ -157,13 +157,34 @@ class Workload:
             return self.extra_costs.cumsum(axis=1)
         rivals = arrivals[:, self.unless]
         costs = self.extra_costs * (rivals > asked[:, :, None])
-        # For a matrix, the root asks first for what is due last.
-        urgency = self._urgency(costs > 0, free) if self.is_sum else rivals
+        if self.is_sum:
+            urgency = self._sum_urgency(costs > 0, free)
+        else:
+            urgency = self._copy_urgency(costs > 0, arrivals, asked)
         order, done = np.argsort(-urgency, axis=2, kind="stable"), np.empty_like(costs)
         np.put_along_axis(done, order, np.take_along_axis(costs, order, 2).cumsum(axis=2), 2)
         return np.where(costs > 0, done, np.finfo(np.float32).max)
 
-    def _urgency(self, wanted: Array, free: Array) -> Array:
+    def _copy_urgency(self, wanted: Array, arrivals: Array, asked: Array) -> Array:
+        """Follow `ProductCollector.wanted`: first what seems due last, and has no helper yet."""
+        rounds = np.arange(len(asked))
+        owners, places = np.zeros((2, self.pieces + 1), int)
+        owners[self.own], places[self.own] = np.indices(self.own.shape)
+        own = arrivals[:, self.own]
+        urgency = np.empty(wanted.shape)
+        taken = np.zeros(arrivals.shape, bool)
+        for helpers in np.argsort(asked, axis=1, kind="stable").T:
+            pieces = self.unless[helpers]
+            times = own[rounds[:, None], owners[pieces]]
+            heard = (times <= asked[rounds, helpers, None, None]).sum(axis=2)
+            due = (places[pieces] + 1) / (heard + 0.5)
+            first = (due > 1.5) & ~taken[rounds[:, None], pieces]
+            keys = np.where(wanted[rounds, helpers], due + first * 4 * self.own.shape[1], 0)
+            urgency[rounds, helpers] = keys
+            taken[rounds, pieces[rounds, keys.argmax(axis=1)]] = True
+        return urgency
+
+    def _sum_urgency(self, wanted: Array, free: Array) -> Array:
         """Follow `GradientCode.wanted`: each helper in turn starts on what the others do last."""
         rounds, width = np.arange(len(free)), self.extra.shape[1]
         urgency, earliest = (

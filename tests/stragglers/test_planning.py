@@ -125,8 +125,15 @@ def test_a_steady_trickle_of_shares_does_not_put_off_help():
     assert free(times, "mds", stragglers=5, pieces=12).mean() < 0.8 * times.max()
 
 
-@pytest.mark.parametrize("job", ["matrix", "sum"])
-def test_the_simulator_follows_the_round_loop(job):
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [
+        ("matrix", {"code": "mds", "stragglers": 2, "pieces": 8}),
+        ("matrix", {"code": "repetition", "pieces": 8}),
+        ("sum", {"stragglers": 2}),
+    ],
+)
+def test_the_simulator_follows_the_round_loop(job, options):
     random = np.random.default_rng(0)
     times = 1 + 0.05 * random.random((120, 12))
     times[10:50] *= np.where(random.random((40, 12)) < 0.04, 4, 1)
@@ -135,15 +142,15 @@ def test_the_simulator_follows_the_round_loop(job):
     paces = iter(times)
     pool, link = simulated_pool(12, lambda workers: next(paces))
     if job == "sum":
-        call = codedla.CodedSum(pool, np.multiply, range(96), stragglers=2)
+        call = codedla.CodedSum(pool, np.multiply, range(96), **options)
     else:
-        call = codedla.CodedMatrix(pool, np.eye(960, 1), stragglers=2, pieces=8).dot
+        call = codedla.CodedMatrix(pool, np.eye(960, 1), **options).dot
     ends = []
     with link.clock():
         for _ in times:
             call(np.ones(1))
             ends.append(link.now)
-    rounds = free(times, "auto", job=job, stragglers=2, pieces=None if job == "sum" else 8)
+    rounds = simulate(times, job=job, message_cost=0, **options)
     np.testing.assert_allclose(rounds, np.diff(ends, prepend=0), rtol=1e-6)
 
 
