@@ -14,6 +14,7 @@ from codedla.pools.work import DirectBlock, Step
 # Redundant work is usually cut short, and the next round waits for the step in hand.
 _OWN_STEP_BYTES, _EXTRA_STEP_BYTES, _MOST_STEP_BYTES = 2**24, 2**19, 2**25
 _STEPS_A_PIECE = 4
+_LARGE_PIECE = 2**20  # entries
 _LEAST_GEMM_ROWS = 256  # fewer spend their time packing the vectors
 _LONGEST_SUM = 512
 _SMALL_PRODUCT = 2**21  # OpenBLAS does those under about half of this in one running sum
@@ -75,7 +76,10 @@ class DenseBlock(MatrixBlock):
 
     def __init__(self, share: Share, shape: tuple[int, int], dtypes: list[np.dtype[Any]]) -> None:
         super().__init__(share)
-        runs = [np.empty((len(list(run)), *shape), d) for d, run in itertools.groupby(dtypes)]
+        counts = [(len(list(run)), dtype) for dtype, run in itertools.groupby(dtypes)]
+        if shape[0] * shape[1] >= _LARGE_PIECE:  # a huge page that two shared would be taken early
+            counts = [(1, dtype) for dtype in dtypes]
+        runs = [np.empty((count, *shape), dtype) for count, dtype in counts]
         self.pieces = [piece for run in runs for piece in run]  # untouched, they take no memory
 
     def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
