@@ -32,7 +32,7 @@ def measure(pool: Any, name: str, turns: int) -> None:
         check_product(C, A, B)
     if name == "calm":
         header("matmul's cluster", *CODES, "ratio", "overruns")
-        ratio = f"auto / uncoded = {at_most(seconds[1] / seconds[0], 1.5)}"
+        ratio = f"auto / uncoded = {at_most(seconds[1] / seconds[0], 1.15)}"
     else:
         ratio = f"uncoded / auto = {at_least(seconds[0] / seconds[1], 3)}"
     row(name, *seconds, ratio, overruns(pool))

@@ -81,6 +81,11 @@ def test_both_sides_are_cut_and_the_gain_is_as_checked(workers, code):
         assert chosen.readout.weights(known).gain <= 1500
 
 
+def test_auto_sends_no_copies_of_a_tall_operand():
+    chosen = two_sided.build("auto", two_sided.Problem((10**6, 100, 100), 12, 1, 1500, 0.1))
+    assert chosen.cuts == (11, 1, 1)
+
+
 @pytest.mark.parametrize(
     ("outer", "inner", "code"), [(4, 20_000, "matdot"), (200, 20, "khatri-rao")]
 )

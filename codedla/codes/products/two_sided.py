@@ -21,7 +21,7 @@ from codedla.codes import readout
 from codedla.codes.polar import Polar
 from codedla.codes.readout import Readout
 
-_BYTES_A_SECOND = 2e9  # a rough rate at which the root encodes and sends
+_BYTES_A_SECOND = 1e9  # a rough rate at which the root encodes and sends
 _TRIALS, _POLAR_TRIALS = 1000, 5000
 _DRAWS, _SPARES = 8, 2
 
@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     lost: int
     gain: float
     share_seconds: float
+    both_sides: bool = True  # must be cut if they can be, even where that takes longer
 
     def seconds(self, rows: int, inner: int, columns: int) -> float:
         """Estimate the time with each dimension cut so many ways."""
@@ -63,17 +64,24 @@ class TwoSided:
 
 
 def _cuts(problem: Problem, most: int) -> list[tuple[int, int]]:
-    """List the cuts into at most so many blocks, best first, but those of both sides before all."""
+    """List the cuts into at most so many blocks, best first."""
     cuts = [
         (a, b)
         for a in range(1, min(most, problem.shape[0]) + 1)
         for b in range(1, min(most // a, problem.shape[2]) + 1)
     ]
-    return sorted(cuts, key=lambda cut: (min(cut) == 1, problem.seconds(cut[0], 1, cut[1])))
+    cuts.sort(key=lambda cut: problem.seconds(cut[0], 1, cut[1]))
+    return sorted(cuts, key=lambda cut: problem.both_sides and min(cut) == 1)
 
 
 def _plain(a: int, b: int) -> tuple[Array, Array]:
     return np.repeat(np.eye(a), b, axis=0), np.tile(np.eye(b), (a, 1))
+
+
+def _mixed(plain: Array, workers: int, random: np.random.RandomState) -> Array:
+    """Add random rows for the other workers. A side that is not cut goes to all as it is."""
+    shape = workers - len(plain), plain.shape[1]
+    return np.vstack([plain, random.standard_normal(shape) if shape[1] > 1 else np.ones(shape)])
 
 
 def _khatri_rao(problem: Problem) -> Iterator[TwoSided]:
@@ -82,13 +90,8 @@ def _khatri_rao(problem: Problem) -> Iterator[TwoSided]:
     for a, b in _cuts(problem, max(left - spares, min(left, 4))):
         for seed in range(_DRAWS):
             random = np.random.RandomState(seed)
-            sides = [
-                np.vstack(
-                    [plain, random.standard_normal((problem.workers - a * b, plain.shape[1]))]
-                )
-                for plain in _plain(a, b)
-            ]
-            yield TwoSided("khatri-rao", *sides)  # type: ignore[arg-type]
+            first, second = (_mixed(plain, problem.workers, random) for plain in _plain(a, b))
+            yield TwoSided("khatri-rao", first, second)
 
 
 def _polynomial(problem: Problem) -> Iterator[TwoSided]:
@@ -141,11 +144,11 @@ SCHEMES: dict[str, _Candidates] = {
 @functools.lru_cache(maxsize=8)
 def build(name: str, problem: Problem) -> TwoSided:
     if name == "auto":
+        problem = problem._replace(both_sides=False)
         codes = [build(each, problem) for each in ("khatri-rao", "matdot")]
         return min(codes, key=lambda code: problem.seconds(*code.cuts))
-    ring = np.argsort(
-        readout.spread_points(problem.workers)
-    )  # a run of points is the worst to lose
+    # A run of points is the worst to lose.
+    ring = np.argsort(readout.spread_points(problem.workers))
     trials = _POLAR_TRIALS if name == "polar" else _TRIALS
     ones = np.ones((problem.workers, 1))
     candidates = itertools.chain(SCHEMES[name](problem), [TwoSided(name, ones, ones)])
