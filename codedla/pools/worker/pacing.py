@@ -7,6 +7,8 @@ from typing import Any
 from codedla.pools.work import Step
 from codedla.pools.worker.inbox import Inbox
 
+_NAPS, _NAP_SECONDS = 10, 5e-4
+
 
 class Pacer:
     """``pace`` is the seconds for a 1/n share, or None at full speed."""
@@ -28,12 +30,20 @@ class Pacer:
         if cost := cost_of(step):
             self._due += cost * self._pace
             self._overran = time.monotonic() > self._due
-            while (left := self._due - time.monotonic()) > 0:
-                self._inbox.look(left)
+            self._rest()
         if not isinstance(step, Step):
             return False
         overran, self._overran = self._overran, False
         return overran
+
+    def _rest(self) -> None:
+        """Nap at first: just after a message a link spins, and would take the root's core."""
+        for _ in range(_NAPS):
+            if (left := self._due - time.monotonic()) > 0:
+                time.sleep(min(left, _NAP_SECONDS))
+                self._inbox.look()
+        while (left := self._due - time.monotonic()) > 0:
+            self._inbox.look(left)
 
 
 def cost_of(step: Step | float | None) -> float:
