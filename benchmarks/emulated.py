@@ -1,7 +1,11 @@
-"""Seconds a round on emulated clusters: 10 workers, a share of 0.1 s, 3 stragglers."""
+"""Rounds on emulated clusters of 10 workers with 3 stragglers, beside the ideal times.
 
+It rewrites docs/products.png.
+"""
+
+import sys
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from harness import (
@@ -11,6 +15,7 @@ from harness import (
     at_most,
     check_product,
     header,
+    overruns,
     paced,
     require_data,
     row,
@@ -19,32 +24,78 @@ from harness import (
 
 import codedla
 
-WORKERS, SHARE, STRAGGLERS = 10, 0.1, 3
-SCHEMES = ({"code": "uncoded"}, {"code": "mds", "pieces": 1}, {})
-COLUMNS = ("uncoded", "classic MDS", "codedla", "perfect balance")
+WORKERS, STRAGGLERS, WARM_UP = 10, 3, 4
+SHARES = (0.1, 0.01)  # the targets are for the first
+CALM_ROUNDS = {0.001: 2000, 0.01: 500, 0.1: 100}  # by share
+COLUMNS = ("ideal uncoded", "classic MDS", "codedla", "perfect balance")
 TRACE = DATA / "traces" / "alibaba_pai" / "job_4_norm.csv"
 
 
-def measure(paces: np.ndarray) -> tuple[list[float], float] | None:
-    """Return each scheme's mean round, and the largest share of pieces that overran."""
+class Run(NamedTuple):
+    seconds: float  # the mean round
+    redundant: float  # the share of rounds that started redundant work
+    overruns: str
 
-    def main(pool: Any) -> tuple[list[float], float]:
+
+def measure(paces: np.ndarray, columns: int = 256, **options: Any) -> Run | None:
+    def main(pool: Any) -> Run:
         random = np.random.default_rng(0)
-        A, x = random.standard_normal((8400, 256)), random.standard_normal(256)
-        means, overruns = [], 0.0
-        for options in SCHEMES:
-            with codedla.CodedMatrix(pool, A, stragglers=STRAGGLERS, **options) as coded:
-                before, start = pool.report().to_dict(), time.perf_counter()
-                products = [coded @ x for _ in paces]
-                means.append((time.perf_counter() - start) / len(paces))
-            after = pool.report().to_dict()
-            late, pieces = (after[key] - before[key] for key in ("overruns", "pieces"))
-            overruns = max(overruns, late / pieces)
-            for y in products:
-                check_product(y, A, x)
-        return means, overruns
+        A, x = random.standard_normal((8400, columns)), random.standard_normal(columns)
+        coded = codedla.CodedMatrix(pool, A, **{"stragglers": STRAGGLERS, **options})
+        for _ in range(WARM_UP):
+            coded @ x
+        start = time.perf_counter()
+        products = [coded @ x for _ in paces]
+        seconds = (time.perf_counter() - start) / len(paces)
+        check_product(np.transpose(products), A, x[:, None])
+        report = pool.report().to_dict()
+        return Run(seconds, report["redundant_rounds"] / report["rounds"], overruns(pool))
 
-    return codedla.run(main, emulate=paces)
+    return codedla.run(main, emulate=np.roll(paces, WARM_UP, axis=0))
+
+
+def compare(name: str, share: float, paces: np.ndarray, **options: Any) -> list[float]:
+    classic, ours = measure(paces, code="mds", pieces=1, **options), measure(paces, **options)
+    if classic is None or ours is None:
+        return []
+    uncoded = paces.max(axis=1).mean()
+    perfect = np.mean(WORKERS / (1 / paces).sum(axis=1))
+    if name.startswith("Alibaba"):
+        label, ratio, judge, target = "uncoded / codedla", uncoded / ours.seconds, at_least, 3
+    else:
+        label, ratio, judge = "codedla / perfect", ours.seconds / perfect, at_most
+        target = 1.02 if name == "calm" else 1.07
+    verdict = judge(ratio, target) if share == SHARES[0] and not options else f"{ratio:.2f}"
+    seconds = [uncoded, classic.seconds, ours.seconds, perfect]
+    cells = (f"{1e3 * each:.1f}" for each in seconds)
+    row(name, f"{1e3 * share:g}", *cells, f"{label} = {verdict}", ours.overruns)
+    return seconds
+
+
+def clusters() -> None:
+    on_root(header, "cluster", "share", *COLUMNS, "ratio", "overruns")
+    for share in SHARES:
+        even = np.full((30, WORKERS), share)
+        cases = {
+            "calm": even,
+            "one worker 8 times slower": even * ([1] * (WORKERS - 1) + [8]),
+            "Alibaba PAI job 4": paced(TRACE, 40, share),
+        }
+        results = {name: compare(name, share, paces) for name, paces in cases.items()}
+        if share == SHARES[0]:
+            compare("Alibaba, stragglers=4", share, cases["Alibaba PAI job 4"], stragglers=4)
+            on_root(plot, results)
+
+
+def calm() -> None:
+    on_root(header, "share, ms", "calm rounds", "% that start redundant work")
+    for share, rounds in CALM_ROUNDS.items():  # with so few columns, the work fits in 1 ms
+        if run := measure(np.full((rounds, WORKERS), share), columns=16):
+            row(f"{1e3 * share:g}", rounds + WARM_UP, at_most(100 * run.redundant, 2))
+
+
+def on_root(function: Any, *arguments: Any) -> None:
+    codedla.run(lambda pool: function(*arguments))
 
 
 def plot(results: dict[str, list[float]]) -> None:
@@ -63,32 +114,8 @@ def plot(results: dict[str, list[float]]) -> None:
     axes.figure.savefig(DOCS / "products.png", dpi=90)
 
 
-def main() -> None:
+if __name__ == "__main__":
     require_data()
     under_mpiexec(WORKERS + 1)
-    clusters = {
-        "calm": np.full((40, WORKERS), SHARE),
-        "one worker 8 times slower": np.tile([SHARE] * (WORKERS - 1) + [8 * SHARE], (20, 1)),
-        "Alibaba PAI job 4": paced(TRACE, 20, SHARE),
-    }
-    results = {}
-    for name, paces in clusters.items():
-        if (result := measure(paces)) is None:
-            continue
-        (uncoded, classic, default), overruns = result
-        perfect = float(np.mean(WORKERS / (1 / paces).sum(axis=1)))
-        results[name] = [uncoded, classic, default, perfect]
-        if name == "calm":
-            header("cluster", *COLUMNS, "ratio", "overruns")
-            ratio = f"codedla / uncoded = {at_most(default / uncoded, 1.08)}"
-        elif name.startswith("one"):
-            ratio = f"codedla / perfect = {at_most(default / perfect, 1.15)}"
-        else:
-            ratio = f"uncoded / codedla = {at_least(uncoded / default, 2.3)}"
-        row(name, *results[name], ratio, f"{overruns:.1%}{': VOID' * (overruns > 0.05)}")
-    if results:
-        plot(results)
-
-
-if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or ("clusters", "calm"):
+        globals()[name]()

@@ -4,142 +4,194 @@ Nesterov's method fits a logistic regression to the one-hot Amazon employee acce
 rewrites docs/gradients.png.
 """
 
+import sys
 import time
-import warnings
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
-from harness import DATA, DOCS, at_least, at_most, header, row, under_mpiexec
+from harness import (
+    DATA,
+    DOCS,
+    at_least,
+    at_most,
+    header,
+    overruns,
+    require_data,
+    row,
+    under_mpiexec,
+)
 
 import codedla
 
-WORKERS, SHARE = 12, 0.1
-SLOWDOWNS = (1, 2, 4, 8)
-STEPS, LONG_STEPS, LONG_SLOWDOWN = 12, 60, 4
+WORKERS, SHARE, SHORT_SHARE = 12, 0.1, 0.01
+PARTS = 8 * WORKERS
+STEPS, LONG_STEPS, WARM_UP = 6, 28, 2
+ALPHA = 1e-4
 CLASSIC = ("fractional", "cyclic", "partial")
-CODES = ("repetition", "uncoded", *CLASSIC, "approximate", "ignore")
+EXACT = ("repetition", *CLASSIC)
+CODES = (*EXACT, "uncoded", "approximate", "ignore")
 TABLE = DATA / "tables" / "csv" / "amazon_employee_access_train.csv"
+
+
+class Case(NamedTuple):
+    s: int
+    slow: int = 0  # how many workers
+    slowdown: int = 1
+    moving: bool = True  # other workers are the slow ones in each round
+
+    def __str__(self) -> str:
+        who = f"{self.slow} {'random' if self.moving else 'fixed'}, {self.slowdown} times"
+        return who if self.slow else "none"
+
+    def paces(self, share: float) -> np.ndarray:
+        paces = np.full((997, WORKERS), share)
+        paces[:, : self.slow] *= self.slowdown
+        return np.random.default_rng(0).permuted(paces, axis=1) if self.moving else paces
+
+    def ideals(self, share: float) -> tuple[float, float]:
+        """Return the seconds of an uncoded step, and of a perfectly balanced one."""
+        speed = WORKERS - self.slow + self.slow / self.slowdown
+        return share * self.slowdown, share * WORKERS / speed
+
+
+CASES = [
+    Case(1),
+    Case(1, 1, 2),
+    Case(1, 1, 8),
+    Case(1, 1, 8, moving=False),
+    Case(2),
+    Case(2, 2, 2),
+    Case(2, 2, 8),
+    Case(2, 1, 8, moving=False),
+]
+SHORT_CASES = [case for case in CASES if case != Case(2, 2, 8)]  # 2 cores cannot pace that one
+LONG_CASE = Case(2, 2, 4)
 
 
 class Run(NamedTuple):
     step: float  # mean seconds
-    job: float  # with set-up, and the rounds that choose the step size
     megabytes: float  # to and from the root, in a step
-    overruns: float
-    times: np.ndarray
-    aucs: list[float]
+    overruns: str
+    times: list[float]  # since before the set-up
+    coefs: list[np.ndarray]
 
 
-def amazon() -> list[Any]:
+def amazon() -> tuple[list[Any], Any, np.ndarray]:
+    """Return the training parts, and the test rows with their labels."""
     from sklearn.model_selection import train_test_split
     from sklearn.preprocessing import OneHotEncoder
 
     table = np.loadtxt(TABLE, delimiter=",", skiprows=1)
     X = OneHotEncoder().fit_transform(table[:, 1:])
-    return train_test_split(X, table[:, 0], train_size=26_208, random_state=0)
+    X, X_test, y, y_test = train_test_split(X, table[:, 0], train_size=26_208, random_state=0)
+    cuts = np.array_split(np.arange(len(y)), PARTS)
+    return [(X[rows], X[rows].T / len(y), y[rows]) for rows in cuts], X_test, y_test
 
 
-def train(pool: Any, data: list[Any], code: str, s: int, slowdown: int, steps: int) -> Run:
+def gradient(coef: np.ndarray, part: Any) -> np.ndarray:
+    X, scaled_transpose, y = part
+    return scaled_transpose @ (1 / (1 + np.exp(-(X @ coef))) - y)
+
+
+def train(parts: Any, case: Case, code: str, steps: int, share: float = SHARE) -> Run | None:
+    def traffic(pool: Any) -> int:
+        report = pool.report().to_dict()
+        return report["bytes_sent"] + report["bytes_received"]
+
+    def main(pool: Any) -> Run:
+        # No entry is negative, so the Hessian's row sums bound it.
+        curvature = ALPHA + sum(T @ (X @ np.ones(X.shape[1])) for X, T, _ in parts) / 4
+        start = time.perf_counter()
+        # The partial scheme is told the true slowdown, which is the best case for it.
+        options = {"code": code, "stragglers": case.s, "slowdown": case.slowdown}
+        f = codedla.CodedSum(pool, gradient, parts, **options)
+        coef = ahead = np.zeros(parts[0][0].shape[1])
+        times, coefs = [], []
+        for number in range(WARM_UP + steps):
+            if number == WARM_UP:
+                before = traffic(pool)
+            last, coef = coef, ahead - (f(ahead) + ALPHA * ahead) / curvature
+            ahead = coef + number / (number + 3) * (coef - last)
+            times.append(time.perf_counter() - start)
+            coefs.append(coef)
+        step = (times[-1] - times[WARM_UP - 1]) / steps
+        return Run(step, (traffic(pool) - before) / steps / 1e6, overruns(pool), times, coefs)
+
+    return codedla.run(main, emulate=case.paces(share))
+
+
+def milliseconds(run: Run) -> str:
+    return f"{1e3 * run.step:.1f}{' VOID' * ('VOID' in run.overruns)}"
+
+
+def steps(data: Any) -> None:
+    if data:
+        header("s", "slow workers", "ideal uncoded", "perfect balance", *EXACT, "ratio", "lead")
+    for case in CASES:
+        runs = {code: train(data and data[0], case, code, STEPS) for code in EXACT}
+        if not data:
+            continue
+        ours, (uncoded, perfect) = runs["repetition"], case.ideals(SHARE)
+        for run in runs.values():  # exact codes take the same steps
+            np.testing.assert_allclose(run.coefs, ours.coefs, atol=1e-9)
+        ratio, lead = ours.step / perfect, min(runs[code].step for code in CLASSIC) / ours.step
+        row(
+            *(case.s, case, f"{1e3 * uncoded:.1f}", f"{1e3 * perfect:.1f}"),
+            *map(milliseconds, runs.values()),
+            f"{ratio:.2f}" if case.slow else at_most(ratio, 1.15),
+            at_least(lead, 1.4) if (case.slow, case.slowdown) == (1, 8) else f"{lead:.2f}",
+        )
+
+
+def short_steps(data: Any) -> None:
+    """The real gradient would overrun so short a share, so each part is one dense row."""
+    parts = [(np.ones((1, 64)), np.ones((64, 1)) / PARTS, 1.0)] * PARTS
+    if data:
+        header("s", "slow workers, at 10 ms", "ideal uncoded", "perfect balance", EXACT[0], "ratio")
+    for case in SHORT_CASES:
+        if run := train(parts, case, EXACT[0], 5 * STEPS, SHORT_SHARE):
+            uncoded, perfect = case.ideals(SHORT_SHARE)
+            ideals = f"{1e3 * uncoded:.1f}", f"{1e3 * perfect:.1f}"
+            row(case.s, case, *ideals, milliseconds(run), f"{run.step / perfect:.2f}")
+
+
+def job(data: Any) -> None:
+    train(data and data[0], Case(1), "uncoded", 1)  # so that no code pays for the workers' imports
+    runs = {code: train(data and data[0], LONG_CASE, code, LONG_STEPS) for code in CODES}
+    if not data:
+        return
     from sklearn.metrics import roc_auc_score
 
-    X, X_test, y, y_test = data
-    times, coefs, reports = [], [], [pool.report().to_dict()]
-
-    def record(model: Any) -> None:
-        times.append(time.perf_counter() - start)
-        coefs.append(model.coef_[0])
-        reports.append(pool.report().to_dict())
-
-    model = codedla.models.LogisticRegression(
-        pool, alpha=1e-4, code=code, stragglers=s, solver="nesterov", max_iter=steps + 2
-    )
-    # The partial scheme is told the true slowdown, which is the best case for it.
-    with mock.patch.dict(codedla.CodedSum.__init__.__kwdefaults__, slowdown=slowdown):
-        start = time.perf_counter()
-        model.fit(X, y, callback=record)
-        job = time.perf_counter() - start
-
-    def grown(key: str, since: int) -> float:
-        return reports[-1][key] - reports[since][key]
-
-    return Run(
-        (times[-1] - times[1]) / steps,
-        job,
-        (grown("bytes_sent", 2) + grown("bytes_received", 2)) / steps / 1e6,
-        grown("overruns", 0) / grown("pieces", 0),
-        np.array(times),
-        [roc_auc_score(y_test, X_test @ coef) for coef in coefs],
-    )
+    _, X, y = data
+    aucs = {code: [roc_auc_score(y, X @ coef) for coef in run.coefs] for code, run in runs.items()}
+    header(f"s = {LONG_CASE.s}; slow: {LONG_CASE}", *CODES)
+    row("ms a step", *map(milliseconds, runs.values()))
+    row("the root's MB a step", *(run.megabytes for run in runs.values()))
+    row("seconds for the job", *(run.times[-1] for run in runs.values()))
+    row("its test AUC", *(each[-1] for each in aucs.values()))
+    plot(runs, aucs)
 
 
-def compare(data: Any, s: int, slow: int, slowdown: int, moving: bool) -> dict[str, Run] | None:
-    """``slow`` workers are slow: others in each round if they are ``moving``."""
-    paces = np.full((997, WORKERS), SHARE)
-    paces[:, :slow] *= slowdown
-    if moving:
-        paces = np.random.default_rng(0).permuted(paces, axis=1)
-    steps = LONG_STEPS if slowdown == LONG_SLOWDOWN else STEPS
-    runs = codedla.run(
-        lambda pool: {code: train(pool, data, code, s, slowdown, steps) for code in CODES},
-        emulate=paces,
-    )
-    for code in set(runs or ()) - {"approximate", "ignore"}:  # exact codes take the same steps
-        np.testing.assert_allclose(runs[code].aucs, runs["uncoded"].aucs, atol=1e-4)
-    return runs
+def plot(runs: dict[str, Any], aucs: dict[str, list[float]]) -> None:
+    from matplotlib.figure import Figure
 
-
-def plot(results: dict[tuple[int, int, int, bool], Any]) -> None:
-    import matplotlib.pyplot as plt
-
-    figure, axes = plt.subplots(2, 2, figsize=(10, 7), layout="constrained", sharey="row")
-    for s, (top, bottom) in enumerate(axes.T, 1):
-        for code, marker in zip(CODES, "osv^D<x", strict=True):
-            style = {"color": "black", "linewidth": 2.2} if code == "repetition" else {}
-            steps = [results[s, s, slowdown, True][code].step for slowdown in SLOWDOWNS]
-            label = "repetition (default)" if code == "repetition" else code
-            top.plot(SLOWDOWNS, steps, marker=marker, fillstyle="none", label=label, **style)
-            run = results[s, s, LONG_SLOWDOWN, True][code]
-            bottom.plot(run.times, run.aucs, marker=marker, fillstyle="none", markevery=10, **style)
-        top.set(title=f"s = {s}, and {s} random slow in each step", ylim=(0, 0.45))
-        top.set(xlabel="times slower", ylabel="seconds a step (emulated)")
-        bottom.set(xlabel=f"seconds, at {LONG_SLOWDOWN} times slower (emulated)", ylabel="test AUC")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
-    figure.savefig(DOCS / "gradients.png", dpi=90)
+    axes = Figure(figsize=(7, 3.6), layout="constrained").subplots()
+    for code, marker in zip(CODES, "osv^D<x", strict=True):
+        style = {"color": "black", "linewidth": 2.2} if code == "repetition" else {}
+        label = "repetition (default)" if code == "repetition" else code
+        points = runs[code].times, aucs[code]
+        axes.plot(*points, marker=marker, fillstyle="none", markevery=5, label=label, **style)
+    axes.set(xlabel="seconds (emulated)", ylabel="test AUC")
+    axes.legend(frameon=False)
+    axes.figure.savefig(DOCS / "gradients.png", dpi=90)
 
 
 def main() -> None:
-    if not TABLE.exists():
-        return print(f"skipped: {TABLE} is absent")
-    under_mpiexec(WORKERS + 1, 1800)
-    from mpi4py import MPI
-
-    warnings.filterwarnings("ignore", ".*did not converge")
-    data = amazon() if MPI.COMM_WORLD.rank == 0 else None
-    cases = [(s, s, slowdown, True) for s in (1, 2) for slowdown in SLOWDOWNS]
-    results = {case: compare(data, *case) for case in [*cases, (1, 1, 8, False), (2, 1, 8, False)]}
-    if data is None:
-        return None
-    header("s", "slow workers", *CODES, "ratio")
-    for (s, slow, slowdown, moving), runs in results.items():
-        ours, best = runs["repetition"].step, min(runs[code].step for code in CLASSIC)
-        if slowdown == 1:
-            who, ratio = "none", f"default / uncoded = {at_most(ours / runs['uncoded'].step, 1.15)}"
-        else:
-            who = f"{slow} {'random' if moving else 'fixed'}, {slowdown} times"
-            gain = (
-                at_least(best / ours, 1.4) if (slow, slowdown) == (1, 8) else f"{best / ours:.2f}"
-            )
-            ratio = f"classic / default = {gain}"
-        cells = (f"{run.step:.3f}{' VOID' * (run.overruns > 0.05)}" for run in runs.values())
-        row(s, who, *cells, ratio)
-    header("s = 2", *CODES)
-    calm, slow = results[2, 2, 1, True].values(), results[2, 2, LONG_SLOWDOWN, True].values()
-    row("the root's MB a step, calm", *(run.megabytes for run in calm))
-    row(f"the same, 2 workers {LONG_SLOWDOWN} times slower", *(run.megabytes for run in slow))
-    row(f"then, seconds for the whole job of {LONG_STEPS + 2} steps", *(run.job for run in slow))
-    row("its test AUC", *(run.aucs[-1] for run in slow))
-    return plot(results)
+    require_data("sklearn")
+    under_mpiexec(WORKERS + 1)
+    data = codedla.run(lambda pool: amazon())  # None on the workers
+    for name in sys.argv[1:] or ("steps", "short_steps", "job"):
+        globals()[name](data)
 
 
 if __name__ == "__main__":

@@ -103,9 +103,9 @@ def side_by_side(
 
 def paced(path: Path, stride: int, share: float) -> np.ndarray:
     """Return every so many complete rounds of a trace, with their median scaled to ``share``."""
-    from codedla.stragglers import traces
+    from codedla.stragglers import read_trace
 
-    times = traces.load(path).times[::stride]
+    times = read_trace(path)[::stride]
     return times * share / np.median(times)
 
 

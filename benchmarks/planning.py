@@ -4,15 +4,15 @@ All round times here are simulated. It rewrites docs/speedup.png and docs/plan.p
 """
 
 import time
-from pathlib import Path
 
 import numpy as np
 from harness import DATA, DOCS, at_most, header, row
 
 from codedla import stragglers
-from codedla.stragglers import plots, traces
+from codedla.stragglers import plots
 
 LIMITS = {"memory": 2, "max_pieces": 16, "message_cost": 0}
+TARGETS = 1.02, 1.15  # over uncoded, and over a perfect balance
 
 
 def theory() -> None:
@@ -58,11 +58,11 @@ def real_traces() -> None:
         "over uncoded",
         "over perfect",
     )
-    paths = [*map(str, sorted(DATA.glob("traces/*/*.csv")))]
-    paths += [f"{log}:{stage}" for log in DATA.glob("traces/spark/*.gz") for stage in (45, 47, 50)]
-    for path in paths:
-        times = traces.load(path).times
-        seen, unseen = (times[::2], times[1::2]) if len(times) > 1 else (times, times)
+    sources = [(path, None) for path in sorted(DATA.glob("traces/*/*.csv"))]
+    sources += [(log, stage) for log in DATA.glob("traces/spark/*.gz") for stage in (45, 47, 50)]
+    for path, stage in sources:
+        times = stragglers.read_trace(path, stage=stage)
+        seen, unseen = np.array_split(times, 2) if len(times) > 1 else (times, times)
         found = stragglers.plan(seen, **LIMITS)
         classic = next(r for r in found.to_dict()["schemes"] if r["scheme"] == "classic MDS")
         plain, ours, theirs, perfect = (
@@ -75,9 +75,8 @@ def real_traces() -> None:
             )
         )
         ratios = ours.mean() / plain.mean(), ours.mean() / perfect.mean()
-        targets = 1.02, 1.5 if "resnet18" in path else 1.15
         row(
-            "/".join(Path(path).parts[-2:]).replace(".csv", ""),
+            f"{path.parent.name}/{path.stem}" + (f", stage {stage}" if stage else ""),
             " x ".join(map(str, times.shape)),
             "{code}, s = {stragglers}, {pieces} pieces".format(**found.arguments)
             if "pieces" in found.arguments
@@ -87,10 +86,10 @@ def real_traces() -> None:
             f"{plain.mean() / theirs.mean():.2f}",
             *(
                 at_most(ratio, target) if len(times) > 1 else f"{ratio:.2f}"
-                for ratio, target in zip(ratios, targets, strict=True)
+                for ratio, target in zip(ratios, TARGETS, strict=True)
             ),
         )
-        if "job_4" in path:
+        if "job_4" in path.name:
             times = times * 0.1 / np.median(times)
             plots.draw(DOCS / "plan.png", times, stragglers.plan(times))
 
@@ -99,11 +98,11 @@ def speed() -> None:
     seconds = []
     for rounds in (2000, 20_000):
         times = stragglers.shifted_exponential(rounds, 256, 1, 0) * 256
-        start = time.perf_counter()
+        start = time.process_time()
         stragglers.plan(times)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     header("planning for 256 workers", "measured")
-    row("seconds for 2,000 rounds", at_most(seconds[0], 10))
+    row("CPU seconds for 2,000 rounds", at_most(seconds[0], 10))
     row("20,000 rounds, over that", at_most(seconds[1] / seconds[0], 10))
 
 

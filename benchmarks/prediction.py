@@ -1,16 +1,24 @@
-"""The simulator's mean round beside a real MPI run that is paced by the same trace."""
+"""The simulator's mean round beside a real MPI run that is paced by the same trace.
+
+A negative difference means that the simulator is optimistic.
+"""
 
 import time
 from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import DATA, at_most, header, paced, require_data, row, under_mpiexec
+from harness import DATA, header, overruns, paced, require_data, row, under_mpiexec
 
 import codedla
+from codedla.stragglers import simulate
 
-WORKERS, SHARE, STRAGGLERS = 10, 0.1, 2
-TRACES = {"alibaba_pai/job_4_norm.csv": 50, "lambda_sgc/cnn_load1_000.csv": 1}  # with a stride
+WORKERS, SHARE, STRAGGLERS, WARM_UP = 10, 0.1, 2, 4
+TARGET = 10  # per cent
+TRACES = {  # with a stride
+    "alibaba_pai": ("job_4_norm.csv", 100),
+    "lambda_sgc": ("cnn_load1_000.csv", 1),
+}
 SCHEMES: dict[str, dict[str, Any]] = {
     "uncoded": {"code": "uncoded"},
     "classic MDS": {"code": "mds", "pieces": 1},
@@ -23,34 +31,41 @@ SCHEMES: dict[str, dict[str, Any]] = {
 
 
 def mean_round(pool: Any, rounds: int, job: str = "matrix", **options: Any) -> float:
-    parts = range(8 * WORKERS)
+    parts, x = range(8 * WORKERS), np.ones(64)
     if job == "sum":
         call = codedla.CodedSum(pool, np.multiply, parts, stragglers=STRAGGLERS, **options)
     else:
         call = codedla.CodedMatrix(pool, np.ones((8400, 64)), stragglers=STRAGGLERS, **options).dot
+    for _ in range(WARM_UP):
+        call(x)
     start = time.perf_counter()
-    for _ in range(rounds):
-        np.testing.assert_allclose(call(np.ones(64)), sum(parts) if job == "sum" else 64)
-    return (time.perf_counter() - start) / rounds
-
-
-def compare(pool: Any, name: str, times: np.ndarray) -> None:
-    for scheme, options in SCHEMES.items():
-        real = mean_round(pool, len(times), **options)
-        guess = codedla.stragglers.simulate(times, stragglers=STRAGGLERS, **options).mean()
-        row(name, scheme, real, guess, at_most(100 * abs(guess / real - 1), 10))
-    report = pool.report().to_dict()
-    if report["overruns"] > 0.05 * report["pieces"]:
+    answers = [call(x) for _ in range(rounds)]
+    seconds = (time.perf_counter() - start) / rounds
+    np.testing.assert_allclose(answers, sum(parts) if job == "sum" else 64)
+    if "VOID" in overruns(pool):
         print("VOID: the real work overran its pace")
+    return seconds
+
+
+def compare(trace: str, scheme: str, times: np.ndarray) -> None:
+    """Both the run and the simulation start with the trace's last rounds."""
+    options, paces = SCHEMES[scheme], np.roll(times, WARM_UP, axis=0)
+    if real := codedla.run(partial(mean_round, rounds=len(times), **options), emulate=paces):
+        guess = simulate(times, stragglers=STRAGGLERS, **options).mean()
+        error = 100 * (guess / real - 1)
+        verdict = f"{error:+.1f} (within {TARGET}{'' if abs(error) <= TARGET else ': MISSED'})"
+        row(trace, scheme, f"{1e3 * real:.1f}", f"{1e3 * guess:.1f}", verdict)
 
 
 def main() -> None:
     require_data()
     under_mpiexec(WORKERS + 1)
     codedla.run(lambda pool: header("trace", "scheme", "emulated", "simulated", "difference, %"))
-    for name, stride in TRACES.items():
-        times = paced(DATA / "traces" / name, stride, SHARE)[:, :WORKERS]
-        codedla.run(partial(compare, name=name.split("/")[0], times=times), emulate=times)
+    compare("calm", "uncoded", np.full((20, WORKERS), SHARE))
+    for name, (file, stride) in TRACES.items():
+        times = paced(DATA / "traces" / name / file, stride, SHARE)[:, :WORKERS]
+        for scheme in SCHEMES:
+            compare(name, scheme, times)
 
 
 if __name__ == "__main__":
