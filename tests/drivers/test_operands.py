@@ -8,7 +8,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 import codedla
 from codedla import CodedMatrix
-from codedla.drivers.matrix.float_product import SparseProduct
+from codedla.drivers.matrix.sparse.product import SparseProduct
 from codedla.drivers.operands.operand import Operand, dense
 
 

@@ -25,6 +25,7 @@ from codedla.drivers.matrix.worker import DenseBlock, roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
 from codedla.kernels.rows import Rows
+from codedla.pools.work import PerWorker
 
 # A reply is wrong only if it is this many times further off than rounding is expected to be.
 _FAULT_MARGIN = 4
@@ -131,11 +132,16 @@ class FloatProduct(Product):
         double = self._always_double or self._needed_double
         request, more = self._request(x, dtypes.double if double else dtypes.result)
         finish = partial(self._finish, _Call(x, request, more, dtypes))
-        if deadline == math.inf:
+        order = self._order(request)
+        if deadline == math.inf and order is request:
             return self._crew.repeat(request, partial(self._collector, request), finish)
         collector = self._collector(request, time.monotonic() + deadline)
-        self._crew.run(request, collector)
+        self._crew.run(order, collector)
         return finish(collector)
+
+    def _order(self, request: Array) -> Array | PerWorker:
+        """Return what is sent for a request. Only the request itself can go by a plan."""
+        return request
 
     def _collector(self, request: Array, due: float = math.inf) -> ProductCollector:
         limit, single_limit = self._limits

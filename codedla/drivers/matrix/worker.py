@@ -50,7 +50,10 @@ class MatrixBlock(DirectBlock):
                     yield None
                 results.append(self._multiply(part, request))
             value = results[0] if len(results) == 1 else np.concatenate(results)
-            yield Step(piece, value, self._share.cost, piece == pieces[-1])
+            yield Step(piece, value, self._cost(piece), piece == pieces[-1])
+
+    def _cost(self, piece: int) -> float:
+        return self._share.cost
 
     def writers(self, request: Array, rooms: dict[int, Array]) -> list[Callable[[], object]]:
         writers = []

@@ -1,52 +1,126 @@
-"""Products with a sparse matrix, whose workers hold copies of its rows."""
+"""Products with a matrix whose workers hold plain copies of its rows."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from codedla._checks import Array
 from codedla.drivers.matrix.float_product import FloatProduct
 from codedla.drivers.matrix.product import Assignment, Batch
-from codedla.drivers.matrix.sparse.worker import SparsePiece
-from codedla.drivers.operands import scaling
+from codedla.drivers.matrix.sparse.columns import Columns
+from codedla.drivers.matrix.sparse.holders import AnyHolder
+from codedla.drivers.matrix.sparse.piece import scaled
+from codedla.drivers.matrix.sparse.worker import Expect, Keep, NewCopies, Question
 from codedla.drivers.operands.operand import Operand
+from codedla.pools.work import PerWorker, Update
 
 # Past this length, a plain sum in single precision could break the promise by itself.
-_LONGEST_SINGLE_SPARSE_ROW = 1024
+LONGEST_SINGLE_SPARSE_ROW = 1024
+# A request for each worker rules out a planned round, and so must save about this much.
+_LEAST_SAVED_BYTES = 2**19
 
 
-class SparseProduct(FloatProduct):
-    """For codes of plain copies. A data piece is a run of rows; all take about the same work."""
+class CopiesProduct(FloatProduct):
+    """A data piece is a run of rows. A worker gets only the entries of x that its pieces use."""
 
-    def __init__(self, assignment: Assignment, A: Operand) -> None:
-        self._nbytes = A.values.nnz * (A.dtype.itemsize + 4) + 4 * A.shape[0]
-        super().__init__(assignment, A, self._nbytes)
-        starts = A.values.indptr
-        self._always_double |= bool(np.diff(starts).max(initial=0) > _LONGEST_SINGLE_SPARSE_ROW)
-        work = starts + np.arange(len(starts))
-        marks = np.linspace(0, work[-1], self._layout.data_pieces + 1)
-        self._edges = np.searchsorted(work, marks).tolist()
+    follows_shares = True
+
+    def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
+        self._nbytes = nbytes
+        super().__init__(assignment, A, nbytes)
+        self._held = [[p // self._codec.n for p in held] for held in self._layout.held]
+        self._costs = self._fair_costs()  # by data piece
+        self._columns_sent: list[Columns] = []  # by worker
+        self._saved_entries = 0
+
+    def _fair_costs(self) -> Array:
+        """Return each piece's work, such that the workers' own add up to their shares."""
+        layout, shares = self._layout, self._demand.shares
+        costs = np.full(layout.data_pieces, layout.piece_cost)
+        if self._demand.errors or not all(layout.own):  # pieces have several owners, or some none
+            self.follows_shares = False
+        elif shares is not None:
+            for held, own, share in zip(self._held, layout.own, shares, strict=True):
+                costs[held[:own]] = share / own
+        return costs
+
+    def _marks(self, work: float) -> Array:
+        """Return how much of the work comes before each piece, and then all of it."""
+        sums = np.cumsum(np.append(0, self._costs))
+        return sums / sums[-1] * work
 
     def piece_bytes(self) -> float:
         return self._nbytes / self._layout.data_pieces
 
-    def _batches(self, A: Operand) -> Iterator[Batch]:
-        def piece(number: int) -> Any:
-            span = slice(*self._edges[number // self._layout.code.n :][:2])
-            rows = A.values[span].astype(self._dtype, copy=self._copies_scaled)
-            if self._copies_scaled:
-                exponents = np.repeat(self._exponents[span], np.diff(rows.indptr))
-                scaling.rescale(rows.data, -exponents, rows.data)
-            return rows
+    def _new_blocks(self) -> list[NewCopies]:
+        pairs = zip(self._shares, self._held, strict=True)
+        return [NewCopies(share, self._costs[held].tolist()) for share, held in pairs]
 
-        most = max(map(len, self._layout.held))
+    def _by_place(self, keep: Callable[[int, int], Update]) -> Iterator[Batch]:
+        """Yield ``keep(worker, place)`` for all that are held."""
+        most = max(map(len, self._held))
         for place in range(most):
-            yield Batch(
-                {
-                    worker: SparsePiece(
-                        share, piece(share.pieces[place]) if place < len(share.pieces) else None
-                    )
-                    for worker, share in enumerate(self._shares)
-                },
-                (place + 1) / most,
-            )
+            holders = (worker for worker, held in enumerate(self._held) if place < len(held))
+            yield Batch({worker: keep(worker, place) for worker in holders}, (place + 1) / most)
+
+    def _span(self, piece: int) -> slice:
+        return slice(*self._edges[piece : piece + 2])
+
+    def _agree_on(self, used: list[Columns]) -> dict[int, Update]:
+        """Take each data piece's columns, and return the updates that tell the workers theirs."""
+        sent = [Columns.union([used[piece] for piece in held], self.columns) for held in self._held]
+        self._send_only(sent)
+        return dict(enumerate(map(Expect, sent)))
+
+    def _send_only(self, sent: list[Columns]) -> None:
+        self._columns_sent = sent
+        self._saved_entries = sum(self.columns - columns.size for columns in sent)
+
+    def _order(self, request: Array) -> Array | PerWorker:
+        stored_once = self._runtime.route is None  # for all the serverless calls
+        if stored_once or self._saved_entries * request[0].nbytes < _LEAST_SAVED_BYTES:
+            return request
+
+        def entries(worker: int) -> Any:
+            columns = self._columns_sent[worker]
+            return request if columns.whole else columns.pick(request)
+
+        return PerWorker(entries)
+
+    def _ask(self, answer: Callable[..., Any], arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
+        """Return ``answer(piece, *arguments[number])`` for these data pieces, in their order."""
+
+        def question(worker: int) -> Question:
+            pairs = zip(self._layout.held[worker], self._held[worker], strict=True)
+            return Question(answer, {p: arguments[d] for p, d in pairs if d in arguments})
+
+        collector = AnyHolder(self._layout, self._demand.errors, arguments)
+        self._crew.run(PerWorker(question), collector)
+        return collector.answers()
+
+
+class SparseProduct(CopiesProduct):
+    """For a sparse matrix that the root has."""
+
+    def __init__(self, assignment: Assignment, A: Operand) -> None:
+        super().__init__(assignment, A, A.values.nnz * (A.dtype.itemsize + 4) + 4 * A.shape[0])
+        starts = A.values.indptr
+        self._always_double |= bool(np.diff(starts).max(initial=0) > LONGEST_SINGLE_SPARSE_ROW)
+        work = starts + np.arange(len(starts))
+        self._edges = np.searchsorted(work, self._marks(work[-1])).tolist()
+
+    def _batches(self, A: Operand) -> Iterator[Batch]:
+        def keep(worker: int, place: int) -> Keep:
+            span = self._span(self._held[worker][place])
+            rows = A.values[span].astype(self._dtype, copy=False)
+            if self._copies_scaled:
+                rows = scaled(rows, -self._exponents[span])
+            return Keep(place, span.start, rows)
+
+        yield Batch(dict(enumerate(self._new_blocks())), 0.0)
+        yield from self._by_place(keep)
+        runs = itertools.pairwise(A.values.indptr[self._edges])
+        used = [Columns.among([A.values.indices[a:b]], self.columns) for a, b in runs]
+        yield Batch(self._agree_on(used), 1.0)

@@ -1,0 +1,102 @@
+"""The columns that some sparse rows use, and so the entries of a vector that they need."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from codedla._checks import Array
+
+_LONG_RUN = 1024
+# Picking an entry out costs the root about so much more than sending it as it lies.
+_SCATTERED_COST = 1.5
+_NEARLY_ALL = 0.9
+_NONE = np.empty(0, np.intp)
+
+
+class Columns(NamedTuple):
+    """Some of ``width`` columns. It may hold more than were asked for, where that is cheaper."""
+
+    width: int
+    runs: Array  # shape (k, 2): the starts and stops of long ones, which are sent without a copy
+    scattered: Array  # the rest, rising
+
+    @classmethod
+    def every(cls, width: int) -> "Columns":
+        return cls(width, np.array([[0, width]]), _NONE)
+
+    @classmethod
+    def among(cls, indices: list[Array], width: int) -> "Columns":
+        """Return those that occur in the arrays."""
+        filled = [each for each in indices if len(each)]
+        if not filled:
+            return cls._of_runs(_NONE, _NONE, width)
+        first = min(int(each.min()) for each in filled)
+        span = max(int(each.max()) for each in filled) + 1 - first
+        if span > 32 * sum(map(len, filled)):
+            listed = np.concatenate(filled, dtype=np.intp)
+            return cls._of_runs(listed, listed + 1, width)
+        used = np.zeros(span, bool)
+        for each in filled:
+            used[each - first] = True
+        edges = first + np.flatnonzero(np.diff(used, prepend=False, append=False))
+        return cls._of_runs(edges[::2], edges[1::2], width)
+
+    @classmethod
+    def union(cls, sets: Iterable["Columns"], width: int) -> "Columns":
+        starts, stops = [_NONE], [_NONE]
+        for each in sets:
+            if each.whole:
+                return each
+            starts += [each.runs[:, 0], each.scattered]
+            stops += [each.runs[:, 1], each.scattered + 1]
+        return cls._of_runs(np.concatenate(starts), np.concatenate(stops), width)
+
+    @classmethod
+    def _of_runs(cls, starts: Array, stops: Array, width: int) -> "Columns":
+        """The runs may overlap, and come in any order."""
+        starts = np.sort(starts, kind="stable")
+        stops = np.sort(stops, kind="stable")
+        gaps = np.flatnonzero(starts[1:] > stops[:-1])
+        starts = np.append(starts[:1], starts[gaps + 1])
+        stops = np.append(stops[gaps], stops[-1:])
+        lengths = stops - starts
+        long = lengths >= _LONG_RUN
+        short = lengths[~long]
+        if lengths[long].sum() + _SCATTERED_COST * short.sum() > _NEARLY_ALL * width:
+            return cls.every(width)
+        scattered = np.repeat(stops[~long] - np.cumsum(short), short) + np.arange(short.sum())
+        return cls(width, np.column_stack([starts[long], stops[long]]), scattered)
+
+    @property
+    def size(self) -> int:
+        return int(np.diff(self.runs).sum()) + len(self.scattered)
+
+    @property
+    def whole(self) -> bool:
+        return len(self.runs) == 1 and self.runs[0].tolist() == [0, self.width]
+
+    def widened(self, more: Array) -> "Columns":
+        """Return these and ``more``, which are rising and distinct."""
+        more = more[np.searchsorted(self.runs.ravel(), more, "right") % 2 == 0]
+        places = np.searchsorted(self.scattered, more)
+        new = places == np.searchsorted(self.scattered, more, "right")
+        if not new.any():
+            return self
+        return self._replace(scattered=np.insert(self.scattered, places[new], more[new]))
+
+    def pick(self, x: Array) -> list[Array]:
+        """Return x's rows at these numbers, in several arrays. Most are views."""
+        runs = [x[start:stop] for start, stop in self.runs.tolist()]
+        return [*runs, x.take(self.scattered, axis=0, mode="clip")]
+
+    def put(self, picked: list[Array], x: Array) -> None:
+        """Undo `pick`."""
+        for (start, stop), values in zip(self.runs.tolist(), picked, strict=False):
+            x[start:stop] = values
+        x[self.scattered] = picked[-1]
+
+    def add(self, picked: list[Array], x: Array) -> None:
+        for (start, stop), values in zip(self.runs.tolist(), picked, strict=False):
+            x[start:stop] += values
+        x[self.scattered] += picked[-1]
