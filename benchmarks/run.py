@@ -40,7 +40,7 @@ def main(names: list[str]) -> None:
                 lines.append(line)
         if process.returncode:
             raise SystemExit(f"{name} failed")
-        publish("".join(lines), [HERE.parent / "README.md", *(HERE.parent / "docs").glob("*.md")])
+        publish("".join(lines), [HERE.parent / "README.md", *(HERE.parent / "docs").rglob("*.md")])
 
 
 if __name__ == "__main__":

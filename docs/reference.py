@@ -92,7 +92,7 @@ def options() -> str:
     users = {
         row: [name for name in rows if row in rows[name]] for each in rows.values() for row in each
     }
-    page = f"# Command reference\n\n[Command line](commands.md) explains them. {NOTICE}\n\n"
+    page = f"# Command reference\n\n[The guide](guides/commands.md) explains them. {NOTICE}\n\n"
     for name, command in _codedla.commands.items():
         arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
         page += f"## {' '.join([name, *arguments])}\n\n{text(command.help)}\n\n"

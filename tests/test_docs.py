@@ -16,7 +16,7 @@ from support import ROOT, normal
 import codedla
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
