@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
-from codedla.io.matrices import containers, entries, harwell_boeing, matrix_market
+from codedla.io.matrices import containers, entries, harwell_boeing, matrix_market, petsc
 from codedla.io.matrices.containers import Members
 from codedla.io.plurals import counted
 from codedla.io.sources import Source, TextOptions
@@ -105,6 +105,8 @@ def _read(
     if kind in ("npz", "mat", "hdf5"):
         with containers.members(source.path, kind) as members:
             return choose(source, {n: partial(_summable, members[n], notes) for n in members})
+    if kind == "petsc":
+        return choose(source, _petsc_members(source, notes))
     if source.member is not None:
         raise ValueError(f"it is one matrix, so :{source.member} means nothing here")
     if kind == "npy":
@@ -112,6 +114,15 @@ def _read(
     if kind == "mtx":
         return entries.summable(matrix_market.read(source.read()), notes)
     return entries.summable(harwell_boeing.read(source.read(), notes), notes)
+
+
+def _petsc_members(source: Source, notes: list[str]) -> Members:
+    """A system is usually saved as one matrix and then vectors. That matrix is the default."""
+    members = petsc.members(source.content(), notes)
+    if source.member is None and "Mat" in members and "Mat2" not in members:
+        notes += [f"left out {source.path}:{name}" for name in members if name != "Mat"]
+        members = {"Mat": members["Mat"]}
+    return {name: partial(_summable, load, notes) for name, load in members.items()}
 
 
 def _summable(load: Callable[[], Any], notes: list[str]) -> Any:

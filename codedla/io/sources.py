@@ -26,6 +26,7 @@ _BINARY = {
     "hdf5": rb"(?s)(?:.{512}|.{1024}|.{2048})?\x89HDF\r\n",
     "mat": rb"(?s)MATLAB.{120}(?:IM|MI)",
     "parquet": rb"PAR1\x15",
+    "petsc": rb"(?:\0{4})?\0\x12\x7b[\x4e\x50\x52]",
     "pickle": rb"\x80[\x02-\x05]",
 }
 _TEXT = {
@@ -107,7 +108,7 @@ class Source:
             if re.match(pattern, start):
                 if name == "pickle":
                     raise ValueError("it is a pickle, and loading one can run any code")
-                if packed:
+                if packed and name != "petsc":
                     raise ValueError(f"it is a compressed {name} file; unpack it first")
                 return name
         start = start.removeprefix(b"\xef\xbb\xbf")
