@@ -55,6 +55,9 @@ class Crew(Protocol):
         pieces rewritten: ``finish`` must neither keep that, nor change the collector.
         """
 
+    def replan(self) -> None:
+        """Forget the collectors and the forms of the pieces that `repeat` has kept."""
+
     def dead(self) -> set[int]: ...
 
     def death_error(self) -> WorkerError:

@@ -14,6 +14,7 @@ import numpy as np
 
 from codedla._checks import Array
 from codedla.codes import accuracy
+from codedla.drivers.operands.scaling import written
 
 _DEVIATIONS = 8
 _SHARE = 0.02  # of the time, at most, unless every product is to be tested
@@ -43,8 +44,19 @@ class Checksum:
 
     def __init__(self, weights: Array, combination: Array, dtype: np.dtype[Any]) -> None:
         self.weights, self.combination = weights, combination
+        self._dtype = dtype
         self._skipped = np.flatnonzero(weights == 0)
         self._largest_square = 4.0 ** (np.finfo(dtype).maxexp // 4)
+
+    def add(self, index: Array, rows: Array, sign: int) -> None:
+        """Put these rows of the matrix into the combination, or with -1 take them out."""
+        self.combination = self.combination + sign * (self.weights[index] @ rows)
+
+    def reweigh(self, index: Array, exponents: Array) -> None:
+        """Take the norms of rows that are new, or have been taken out."""
+        weights = row_weights(exponents, self._dtype, index)
+        self.weights = written(self.weights, index, weights)
+        self._skipped = np.union1d(np.setdiff1d(self._skipped, index), index[weights == 0])
 
     def misfit(self, x: Array, y: Array) -> float:
         """Return how far a block y is from A @ x. Rounding stays under 1."""

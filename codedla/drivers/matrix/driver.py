@@ -120,12 +120,13 @@ class CodedMatrix(Resident, Labelled):
 
     def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
         kind, source, self._source = sources.route(self._source, self._code, self._runtime)
-        self._stamp = recall.stamp(self._source) if isinstance(self._source, Operand) else None
         sides = [source, source.transposed()] if self._adjoint_too else [source]
         self._products = [
             kind(Assignment(self._runtime, self._new_crew(), self._code, plan, self._check), each)
             for each in sides
         ]
+
+        self._intact = recall.watch(self._source, self._products[0])
 
         def advance(finished: int, done: float) -> None:
             if data is not None:
@@ -134,16 +135,19 @@ class CodedMatrix(Resident, Labelled):
         return [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sides)]
 
     def _recall(self) -> None:
-        source = self._source
-        if isinstance(source, Operand) and recall.stamp(source) != self._stamp:
-            self._source = recall.read_back(source, self._multiply, self._code == "exact")
+        if not self._intact():
+            self._source = recall.read_back(self._products[0], self.dtype)
 
     def close(self) -> None:
         """Free the workers' memory. A matrix that is no longer referred to frees it too."""
         with self._runtime.turn:
             self._products = []
             super().close()
-            self._source = Operand(np.empty((0, 0)))
+            self._forget_source()
+
+    def _forget_source(self) -> None:
+        self._source = Operand(np.empty((0, 0)))
+        self._intact = lambda: False
 
     def estimate(self, x: ArrayLike, deadline: float) -> tuple[Array, float]:
         """Return the best guess of ``A @ x`` from what arrives within ``deadline`` seconds.

@@ -1,10 +1,9 @@
 """Encodes a matrix as dense pieces, a slab at a time, so that the root never holds a copy.
 
-Data piece d is the d-th run of rows, padded with zeros.
+Data piece d is the d-th run of rows, padded with zeros. A `Placement` may make them unequal.
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ import numpy as np
 from codedla._checks import Array
 from codedla.codes.layout import Layout
 from codedla.drivers.matrix import slabs
+from codedla.drivers.matrix.dense.placement import Placement
 from codedla.drivers.matrix.product import Batch
 from codedla.drivers.matrix.slabs import Layer, Slab
 from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Share, Tile
@@ -34,17 +34,26 @@ class Storage(NamedTuple):
 
 
 def piece_rows(rows: int, layout: Layout) -> int:
-    return max(1, math.ceil(rows / layout.data_pieces))
+    return Placement.equal(rows, layout).height
 
 
 class Encoder:
-    def __init__(self, A: Operand, layout: Layout, layers: list[Layer], storage: Storage) -> None:
+    def __init__(
+        self,
+        A: Operand,
+        layout: Layout,
+        layers: list[Layer],
+        storage: Storage,
+        placement: Placement | None = None,
+    ) -> None:
         self._A, self._layout, self._layers, self._storage = A, layout, layers, storage
-        self._height = piece_rows(A.shape[0], layout)
+        placement = placement or Placement.equal(A.shape[0], layout)
+        self._height, self._edges = placement.height, placement.edges
         self._parity = len(slabs.parity_pieces(layout))
         # Where a piece lies in memory as its worker will keep it, it is sent whole and not copied.
         direct = A.in_memory and A.values.flags.c_contiguous and A.values.dtype == storage.copies
-        self._whole = A.shape[0] // self._height if direct and len(layers) == 1 else 0
+        unpadded = np.logical_and.accumulate(placement.counts == placement.heights)
+        self._whole = int(unpadded.sum()) if direct and len(layers) == 1 else 0
         # Whole pieces take no room in a slab, but a strip of them is loaded to be encoded.
         room = max(layout.data_pieces - self._whole, layout.data_pieces // 2, 1) + self._parity
         entries = _SLAB_BYTES // storage.work.itemsize // room
@@ -72,15 +81,16 @@ class Encoder:
         parts = {}
         for place, piece in enumerate(held):
             if (d := self._layout.copy_of(piece)) is not None and d < self._whole:
-                rows = slice(d * self._height, (d + 1) * self._height)
+                rows = slice(*self._edges[d : d + 2])
                 parts[place] = self._layers[0].plain(self._A.values[rows], rows.start)
         return Tile((slice(None), slice(None)), parts)
 
     def _slab(self, top: int, left: int, index: int, buffer: Array) -> dict[int, Update]:
         layer, height, columns = self._layers[index], self._height, self._A.shape[1]
         depth, width = min(self._depth, height - top), min(self._width, columns - left)
-        starts = range(top, height * self._layout.data_pieces, height)
-        data = [self._A.tile(slice(s, s + depth), slice(left, left + width)) for s in starts]
+        starts = [start + top for start in self._edges[:-1]]
+        spans = map(slice, starts, np.minimum(np.add(starts, depth), self._edges[1:]).tolist())
+        data = [self._A.tile(rows, slice(left, left + width)) for rows in spans]
         room = buffer[: self._parity * depth * width].reshape(-1, depth, width)
         first = index * columns + left
         where = slice(top, top + depth), slice(first, first + width)

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,13 +15,11 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla._errors import CodedlaError, DecodeError
 from codedla.codes import accuracy
-from codedla.drivers.matrix import encoding
 from codedla.drivers.matrix.checksum import Checksum, Sampler, row_weights
 from codedla.drivers.matrix.collector import ProductCollector, Staged
 from codedla.drivers.matrix.inquest import Inquest, Piece
-from codedla.drivers.matrix.product import Assignment, Batch, Product
-from codedla.drivers.matrix.slabs import Layer
-from codedla.drivers.matrix.worker import DenseBlock, roundings
+from codedla.drivers.matrix.product import Assignment, Product
+from codedla.drivers.matrix.worker import roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
 from codedla.kernels.rows import Rows
@@ -66,7 +64,10 @@ class FloatProduct(Product):
     decides a product's.
     """
 
-    _edges: list[int]  # the row at which each data piece starts, and where the last ends
+    _edges: list[int]  # where each data piece starts in a decode's room, and where the last ends
+    # Where each row lies in that room, and in the plain pieces, if they do not lead them in order.
+    _among_rooms: Array | None = None
+    _among_replies: Array | None = None
 
     def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
         demand = assignment.demand
@@ -80,6 +81,7 @@ class FloatProduct(Product):
         self._always_double = bool(demand.errors) or self._all_parity
         self._needed_double = False  # in the last round, and so probably in the next
         self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
+        self._noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
         self._dtypes: dict[np.dtype[Any], _Dtypes] = {}  # by the vector's
         self._checked = bool(assignment.check) and not demand.errors  # which has its own test
         self._sampler = Sampler(always=assignment.check == "always")
@@ -104,22 +106,53 @@ class FloatProduct(Product):
             self._inverse = scaling.RowScales.of(-self._exponents, signs)
         # Plain pieces stay as they are, and only their replies are scaled, when a decode needs
         # them. But a reply from a row near the ends of the range might overflow or lose digits.
-        extreme = np.abs(self._exponents).max(initial=0) >= np.finfo(self._dtype).maxexp // 2
-        self._copies_scaled = self._scales is not None and bool(extreme)
+        self._copies_scaled = self._extreme(self._exponents)
+        self._top = 0  # no row's exponent is larger, unless the rows are scaled
+        self._make_headroom(self._exponents)
+
+    def _extreme(self, exponents: Array) -> bool:
+        largest = np.abs(exponents).max(initial=0)
+        return self._scales is not None and bool(largest >= np.finfo(self._dtype).maxexp // 2)
+
+    def _can_scale(self, logs: Array) -> bool:
+        """Say whether rows of these norms can join the plain pieces as those are kept."""
+        return self._copies_scaled or not self._extreme(row_norms.exponents(logs)[0])
+
+    def _retake_norms(self, index: Array, logs: Array) -> None:
+        """Take those of rows that are replaced or appended. Planned rounds must then be dropped."""
+        exponents, nonzero = row_norms.exponents(logs)
+        self._exponents = scaling.written(self._exponents, index, exponents)
+        self._nonzero = scaling.written(self._nonzero, index, nonzero)
+        if self._scales is not None and self._inverse is not None:
+            signs = nonzero.astype(np.int8)
+            if self._all_parity:
+                signs *= np.sign(row_weights(0 * exponents, self._dtype, index)).astype(np.int8)
+            self._scales = self._scales.with_rows(index, exponents, signs)
+            self._inverse = self._inverse.with_rows(index, -exponents, signs)
+        self._make_headroom(exponents)
+
+    def _make_headroom(self, exponents: Array) -> None:
         # Where rows are never scaled, no sum overflows if the vector's norm is under 2**headroom.
-        top = int(self._exponents.max(initial=0)) if self._scales is None else 0
-        self._headroom = {char: np.finfo(char).maxexp - 1 - top for char in _MODERATE}
+        if self._scales is None:
+            self._top = int(exponents.max(initial=self._top))
+        self._headroom = {char: np.finfo(char).maxexp - 1 - self._top for char in _MODERATE}
         self._quick = {  # the squared norms of vectors that need no scaling
             char: (4.0**-most, 4.0 ** min(most, self._headroom[char]))
             for char, most in _MODERATE.items()
         }
 
     def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
-        """Return an empty product, and flat views of its data pieces, padding included."""
+        """Return room for the data pieces, padding included, and flat views of them."""
         edges = self._edges
         z = np.empty(edges[-1] * vectors, dtype)
         pieces = [z[start * vectors : stop * vectors] for start, stop in itertools.pairwise(edges)]
-        return z.reshape(-1, vectors)[: self.rows], pieces
+        return z.reshape(-1, vectors), pieces
+
+    def _in_order(self, room: Array) -> Array:
+        return room[: self.rows] if self._among_rooms is None else room.take(self._among_rooms, 0)
+
+    def _rows_in(self, piece: int) -> slice | Array:
+        return slice(*self._edges[piece : piece + 2])
 
     def multiply(self, x: Array) -> Array:
         return self.estimate(x, math.inf)[0]
@@ -191,7 +224,8 @@ class FloatProduct(Product):
         _, request, more, dtypes = call
         plain = None if self._copies_scaled or self._demand.errors else collector.plain_pieces
         if plain is not None and more is None:
-            y = np.concatenate(plain, dtype=dtypes.parts)[: self.rows]
+            y = np.concatenate(plain, dtype=dtypes.parts)
+            y = y[: self.rows] if self._among_replies is None else y.take(self._among_replies, 0)
             return (y if dtypes.parts is dtypes.result else y.view(dtypes.result)), 0.0
         z, lost = self._assemble(collector, request)
         error = 0.0 if collector.complete else self._relative_error(z, lost, more)
@@ -232,16 +266,15 @@ class FloatProduct(Product):
     def _assemble(self, collector: ProductCollector, request: Array) -> tuple[Array, Array]:
         """Return the scaled product, and the share of each data piece that is missing from it."""
         z, out = self._room(request.shape[1], _double(request.dtype))
-        noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
         if collector.staged is None:
             collector.staged = self._stage(collector)
         codewords, loads = collector.staged
         with np.errstate(all="ignore"), self._correcting(collector) as wrong:
             for load in loads:
                 load()
-            lost, found = self._codec.decode(out, codewords, collector.plans, noise)
+            lost, found = self._codec.decode(out, codewords, collector.plans, self._noise)
             wrong += found
-        return z, lost
+        return self._in_order(z), lost
 
     def _stage(self, collector: ProductCollector) -> Staged:
         staged = Staged([{} for _ in collector.blocks], [])
@@ -257,24 +290,26 @@ class FloatProduct(Product):
         """Return room for a reply, scaled and in double precision, and what writes it there."""
         original, double = self._layout.copy_of(piece), _double(reply.dtype)
         scaled = original is None or self._inverse is None or self._copies_scaled
-        if scaled and reply.dtype == double and reply.flags.c_contiguous:
+        height = (
+            len(reply) if original is None else self._edges[original + 1] - self._edges[original]
+        )
+        if scaled and reply.dtype == double and reply.flags.c_contiguous and len(reply) == height:
             return reply, None
-        block = np.zeros(reply.shape, double)
+        block = np.zeros((height, reply.shape[1]), double)
         if scaled:
-            return block, partial(np.copyto, block, reply)
+            return block, partial(np.copyto, block[: len(reply)], reply)
         assert original is not None
         assert self._inverse is not None
-        start = self._edges[original]
-        rows = max(0, min(len(reply), self.rows - start))
-        load = self._inverse.loader(slice(start, start + rows))
-        return block, partial(load, reply[:rows], block[:rows])
+        rows = self._rows_in(original)
+        count = len(self._exponents[rows])
+        return block, partial(self._inverse.loader(rows), reply[:count], block[:count])
 
     def _relative_error(self, z: Array, lost: Array, more: Array | None) -> float:
         """Estimate it by taking the missing rows to be like the rest, for their norms."""
         missing, pieces = self._room(1, np.dtype(np.float64))
         for piece, share in zip(pieces, lost, strict=True):
             piece[...] = share
-        missing = missing[self._nonzero, 0]
+        missing = self._in_order(missing)[self._nonzero, 0]
         if not missing.any():
             return 0.0
         exponents = self._exponents[self._nonzero].astype(np.int32)
@@ -289,19 +324,3 @@ class FloatProduct(Product):
         weights = np.ldexp(1.0, 2 * (exponents - exponents.max()))
         absent = energy.sum() / (1 - missing).sum() * (weights @ missing)
         return math.sqrt(absent / (absent + weights @ energy))
-
-
-class DenseProduct(FloatProduct):
-    def __init__(self, assignment: Assignment, A: Any) -> None:
-        super().__init__(assignment, A, math.prod(A.shape) * A.dtype.itemsize)
-        self._height = encoding.piece_rows(self.rows, self._layout)
-        self._edges = list(range(0, self._height * self._layout.data_pieces + 1, self._height))
-        work = _double(self._dtype)
-        self._storage = encoding.Storage(DenseBlock, work, self._dtype, work)
-
-    def piece_bytes(self) -> float:
-        return self._height * self.columns * self._dtype.itemsize
-
-    def _batches(self, A: Operand) -> Iterator[Batch]:
-        layer = Layer.scaled(self._codec.encoder, self._inverse, self._copies_scaled)
-        return encoding.Encoder(A, self._layout, [layer], self._storage).batches(self._shares)

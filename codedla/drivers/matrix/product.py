@@ -81,11 +81,11 @@ class Product(Stored):
 
         self._crew.store(updates())
 
-    def _check_memory(self) -> None:
+    def _check_memory(self, growth: float = 1.0) -> None:
         pieces = Counter[str]()
         for place, held in zip(self._runtime.places(), self._layout.held, strict=True):
             pieces[place.machine] += len(held)
-            if pieces[place.machine] * self.piece_bytes() > place.memory:
+            if pieces[place.machine] * self.piece_bytes() * growth > place.memory:
                 raise ValueError(
                     f"with code={self._name!r}, the workers on {place.machine} would need more "
                     f"than its {place.memory / 2**30:.3g} GiB of memory; use more hosts or fewer "

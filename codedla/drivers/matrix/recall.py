@@ -1,30 +1,26 @@
 """A coded matrix's source, for setting it up again. The caller may have changed it since."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from codedla._checks import Array
+from codedla.drivers.matrix.stored import Stored
 from codedla.drivers.operands.operand import Operand
 
-_ENTRIES = 2**22
 
-
-def stamp(source: Operand) -> object:
-    """Return a value that differs once the source has changed."""
-    if source.sparse or not min(source.shape):  # a sparse one is the root's own copy
-        return None
+def watch(source: Any, product: Stored) -> Callable[[], bool]:
+    """Return what says whether a source is still as it was when ``product`` was made from it."""
+    if not isinstance(source, Operand) or source.sparse or not min(source.shape):
+        return lambda: True  # these are the root's own copies
     if source.file:
-        return source.file.is_here() or object()
-    return source.checksum()
+        return source.file.is_here
+    same = product.watch(source)
+    return lambda: same(source)
 
 
-def read_back(source: Operand, multiply: Callable[[Array], Array], exact: bool) -> Operand:
+def read_back(product: Stored, dtype: np.dtype[Any]) -> Operand:
     """Return the matrix that the workers hold."""
-    rows, columns = source.shape
-    width = max(1, _ENTRIES // max(rows, columns))
-    parts = []
-    for left in range(0, columns, width):
-        identity = np.eye(columns, min(width, columns - left), -left, np.int64 if exact else float)
-        parts.append(multiply(identity).astype(np.int64 if exact else source.dtype))
-    return Operand.of(np.hstack(parts))
+    if not (product.rows and product.columns):
+        return Operand(np.empty((product.rows, product.columns), dtype))
+    return Operand(product.read_rows(np.arange(product.rows)).astype(dtype, copy=False))

@@ -16,7 +16,7 @@ _STRIP_BYTES = 2**22  # of data that is loaded and encoded while in cache
 
 
 class Slab(NamedTuple):
-    data: Sequence[Array]  # by data piece; the last ones may lack rows
+    data: Sequence[Array]  # by data piece; some may lack their last rows
     starts: Sequence[int]  # where each begins among the rows of the loader
 
 

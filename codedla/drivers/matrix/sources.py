@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from codedla import _checks
+from codedla.drivers.matrix.dense.product import DenseProduct
 from codedla.drivers.matrix.exact_product import ExactProduct
-from codedla.drivers.matrix.float_product import DenseProduct
 from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
 from codedla.drivers.matrix.parallel.worker import RowFunction
 from codedla.drivers.matrix.product import Product

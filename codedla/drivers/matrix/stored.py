@@ -24,6 +24,7 @@ class Stored(ABC):
 
     rows: int
     columns: int
+    version = 0  # rises as an edit begins to change anything, after which a failure is for good
     follows_shares = False  # whether each worker's plain work is in proportion to `Demand.shares`
 
     @abstractmethod
@@ -33,6 +34,11 @@ class Stored(ABC):
     @abstractmethod
     def multiply(self, x: Array) -> Array:
         """Return ``A @ x`` for a 2-D x."""
+
+    def watch(self, A: Operand) -> Callable[[Operand], bool]:
+        """Return a test of whether a dense matrix is still A, from which this was just made."""
+        checksum = A.checksum()
+        return lambda later: later.checksum() == checksum
 
     def read_rows(self, index: Array) -> Any:
         """Return these rows, as a new array or a new canonical CSR array."""
@@ -48,7 +54,7 @@ class Stored(ABC):
 
         The rows are finite, of the matrix's dtype and width, and sparse only if it is. ``logs``
         are their `row_norms.log_norms`. Either all of ``index`` are under ``self.rows``, or they
-        are the next so many numbers.
+        are the next so many numbers. After an edit, the driver relies on `read_rows`.
         """
         return False
 

@@ -28,7 +28,8 @@ class Share(NamedTuple):
 
     pieces: list[int]
     own: int
-    cost: float
+    cost: float  # of a piece; or with heights, of a row
+    heights: list[int] | None = None
 
 
 class MatrixBlock(DirectBlock):
@@ -53,7 +54,8 @@ class MatrixBlock(DirectBlock):
             yield Step(piece, value, self._cost(piece), piece == pieces[-1])
 
     def _cost(self, piece: int) -> float:
-        return self._share.cost
+        _, _, cost, heights = self._share
+        return cost if heights is None else cost * heights[self._place[piece]]
 
     def writers(self, request: Array, rooms: dict[int, Array]) -> list[Callable[[], object]]:
         writers = []
@@ -75,7 +77,7 @@ class MatrixBlock(DirectBlock):
 
 
 class DenseBlock(MatrixBlock):
-    """Pieces of one shape."""
+    """Pieces of one shape, unless the share has heights."""
 
     def __init__(self, share: Share, shape: tuple[int, int], dtypes: list[np.dtype[Any]]) -> None:
         super().__init__(share)
@@ -84,9 +86,14 @@ class DenseBlock(MatrixBlock):
             counts = [(1, dtype) for dtype in dtypes]
         runs = [np.empty((count, *shape), dtype) for count, dtype in counts]
         self.pieces = [piece for run in runs for piece in run]  # untouched, they take no memory
+        for place, height in enumerate(share.heights or ()):
+            if height != shape[0]:
+                self.pieces[place] = np.empty((height, shape[1]), dtypes[place])
 
     def _parts(self, place: int, request: Any, least_bytes: int) -> list[Any]:
-        piece = self.pieces[place]
+        return self._cut(self.pieces[place], request, least_bytes)
+
+    def _cut(self, piece: Array, request: Any, least_bytes: int) -> list[Any]:
         if piece.nbytes <= least_bytes:
             return [piece]
         row_bytes = piece[0].nbytes

@@ -41,7 +41,15 @@ class RowScales(NamedTuple):
             return cls(exponents, signs, None)
         return cls(exponents, signs, np.ldexp(signs.astype(np.float64), exponents)[:, None])
 
-    def loader(self, rows: slice) -> Callable[[Array, Array], None]:
+    def with_rows(self, index: Array, exponents: Array, signs: Array) -> "RowScales":
+        """Return the scales with these rows `written`, which may change the present ones."""
+        new, factors = RowScales.of(exponents, signs), None
+        if self.factors is not None and new.factors is not None:
+            factors = written(self.factors, index, new.factors)
+        exponents = written(self.exponents, index, exponents)
+        return RowScales(exponents, written(self.signs, index, signs), factors)
+
+    def loader(self, rows: slice | Array) -> Callable[[Array, Array], None]:
         """Return what scales these rows alone."""
         if self.factors is not None:
             return partial(_multiply, self.factors[rows])
@@ -55,6 +63,14 @@ class RowScales(NamedTuple):
         else:
             exponents = self.exponents[:, None] + (0 if more is None else more)
             rescale(x * self.signs[:, None].astype(np.float32), exponents, out)
+
+
+def written(array: Array, index: Array, values: Array) -> Array:
+    """Return the array with these rows replaced, in place; or a longer one, if they continue it."""
+    if index[0] >= len(array):
+        return np.concatenate([array, values])
+    array[index] = values
+    return array
 
 
 def _multiply(factors: Array, x: Array, out: Array) -> None:

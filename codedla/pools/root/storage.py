@@ -59,6 +59,11 @@ class RootCrew:
     def run(self, request: Any, collector: Collector, *, again: bool = False) -> None:
         self._rounds.run(self._roster, request, collector, again)
 
+    def replan(self) -> None:
+        with self._root.call():
+            if self._roster.key in self._root.plans:
+                self._root.plans.pop(self._roster.key).close()
+
     def dead(self) -> set[int]:
         dead = self._root.members.dead
         return {w for w, address in enumerate(self.addresses) if address in dead} if dead else set()

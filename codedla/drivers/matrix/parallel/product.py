@@ -10,7 +10,7 @@ import numpy as np
 from codedla.codes.gradient.code import cut
 from codedla.drivers.answers import ask_all
 from codedla.drivers.matrix.checksum import Checksum, row_weights
-from codedla.drivers.matrix.float_product import DenseProduct
+from codedla.drivers.matrix.dense.product import DenseProduct
 from codedla.drivers.matrix.parallel.worker import (
     Combine,
     Distribute,

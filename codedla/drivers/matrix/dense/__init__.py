@@ -1,0 +1,1 @@
+"""Matrices that are held as dense pieces, whose rows can be read back and edited."""
