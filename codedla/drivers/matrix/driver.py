@@ -13,14 +13,15 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import schemes
 from codedla.codes.layout import Demand
-from codedla.drivers.matrix import recall, sources
+from codedla.drivers.matrix import recall, sources, symmetry
+from codedla.drivers.matrix.editable import Editable
 from codedla.drivers.matrix.float_product import FloatProduct
 from codedla.drivers.matrix.parallel.worker import RowFunction
 from codedla.drivers.matrix.product import Assignment
 from codedla.drivers.matrix.sources import AnyProduct
 from codedla.drivers.matrix.stored import Progress
+from codedla.drivers.matrix.symmetry import Symmetry
 from codedla.drivers.operands import batches
-from codedla.drivers.operands.labelled import Labelled
 from codedla.drivers.operands.operand import Operand, dense
 from codedla.drivers.resident import Resident
 from codedla.pools import runtime
@@ -30,7 +31,7 @@ from codedla.pools.runtime import Coding
 _NAMES = (*schemes.SCHEMES, "short-dot")
 
 
-class CodedMatrix(Resident, Labelled):
+class CodedMatrix(Resident, Editable):
     """A matrix whose products do not wait for stragglers.
 
     Each entry of a product is right to 1e-10 (1e-4 if the result is of single precision) times
@@ -55,6 +56,8 @@ class CodedMatrix(Resident, Labelled):
         default suits the length of a round. 1 gives the classic schemes.
     adjoint : bool
         Also code the transpose, for ``.T``, ``.H`` and ``rmatvec``. It doubles the memory.
+    symmetric : bool
+        A is symmetric or Hermitian, and so has its adjoint at no cost. Set-up tests that it is.
     errors : int
         How many workers may send wrong replies, beside the stragglers.
     slow_nodes : int
@@ -87,6 +90,7 @@ class CodedMatrix(Resident, Labelled):
         code: str = "auto",
         pieces: int | None = None,
         adjoint: bool = False,
+        symmetric: bool = False,
         errors: int = 0,
         slow_nodes: int = 0,
         privacy: int = 0,
@@ -105,7 +109,10 @@ class CodedMatrix(Resident, Labelled):
             code = "repetition" if self._sparse else "rs"
         _checks.choice("check", check, [True, False, "always"])
         self._check = check
-        self._code, self._adjoint_too = code, bool(adjoint)
+        self._code, self._adjoint_too = code, bool(adjoint) and not symmetric
+        self._symmetric = bool(symmetric)
+        if symmetric:
+            symmetry.check_square(source.shape)
         self._asked = stragglers, slow_nodes, errors, privacy, schemes.check_pieces(pieces)
         if _checks.integer("privacy", privacy, 0) and (code != "exact" or pieces not in (None, 1)):
             raise ValueError("privacy needs code='exact', and one piece on each worker")
@@ -120,19 +127,32 @@ class CodedMatrix(Resident, Labelled):
 
     def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
         kind, source, self._source = sources.route(self._source, self._code, self._runtime)
+        if self._symmetric and self._symmetry is None and isinstance(source, Operand):
+            self._symmetry = symmetry.of_entries(source, self._code == "exact")
         sides = [source, source.transposed()] if self._adjoint_too else [source]
         self._products = [
             kind(Assignment(self._runtime, self._new_crew(), self._code, plan, self._check), each)
             for each in sides
         ]
-
         self._intact = recall.watch(self._source, self._products[0])
 
         def advance(finished: int, done: float) -> None:
             if data is not None:
                 data((finished + done) / len(sides))
 
-        return [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sides)]
+        codings = [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sides)]
+        if self._symmetric and self._symmetry is None:
+            product = self._products[0]
+            self._symmetry = symmetry.of_products(product.multiply, product.rows, self.dtype)
+        return codings
+
+    def _set_up_from(self, source: Callable[[], Operand]) -> None:
+        def take() -> None:
+            self._source = source()
+
+        plan = self._plan(runtime.hosts(self._runtime))
+        with self._runtime.setting_up(), self._settling(plan, take):
+            pass
 
     def _recall(self) -> None:
         if not self._intact():
@@ -144,10 +164,6 @@ class CodedMatrix(Resident, Labelled):
             self._products = []
             super().close()
             self._forget_source()
-
-    def _forget_source(self) -> None:
-        self._source = Operand(np.empty((0, 0)))
-        self._intact = lambda: False
 
     def estimate(self, x: ArrayLike, deadline: float) -> tuple[Array, float]:
         """Return the best guess of ``A @ x`` from what arrives within ``deadline`` seconds.
@@ -196,8 +212,11 @@ class CodedMatrix(Resident, Labelled):
         if not self._products:
             raise ValueError("the matrix is closed")
         if index == len(self._products):
+            if self._symmetry is not None:
+                return self._products[0]
             raise NotImplementedError(
-                "this CodedMatrix has no transpose or adjoint; create it with adjoint=True"
+                "this CodedMatrix has no transpose or adjoint; create it with adjoint=True, "
+                "or with symmetric=True if it is symmetric"
             )
         return self._products[index]
 
@@ -212,12 +231,18 @@ class CodedMatrix(Resident, Labelled):
         return self._multiply(_block(X))
 
     def _rmatvec(self, x: Array) -> Array:
-        return self._rmatmat(x.reshape(self.shape[0], 1))
+        return self._rmatmat(x.reshape(x.size, 1))
 
     def _rmatmat(self, X: Any) -> Array:
-        if self.dtype.kind == "c":
-            return self._multiply(_block(X).conj(), 1).conj()
-        return self._multiply(_block(X), 1)
+        X = _block(X)
+        if len(X) != self.shape[0]:
+            raise ValueError(
+                f"the matrix now has {self.shape[0]} rows, not {len(X)}; after append_rows, "
+                "take .T, .H or any other operator that was made from it again"
+            )
+        if self.dtype.kind == "c" and Symmetry.HERMITIAN not in (self._symmetry or ()):
+            return self._multiply(X.conj(), 1).conj()
+        return self._multiply(X, 1)
 
     def _adjoint(self) -> LinearOperator:
         self._product(1)

@@ -44,7 +44,11 @@ class ExactProduct(Product):
             for p in primes
         ]
         self._codecs = {code.prime: Codec(code, demand.errors) for code in codes}
+        self._diagonal = A.values.diagonal().copy()
         self._height = encoding.piece_rows(self.rows, self._layout)
+
+    def diagonal(self) -> Array:
+        return self._diagonal
 
     def piece_bytes(self) -> float:
         return 4 * len(self._codecs) * self._height * self.columns

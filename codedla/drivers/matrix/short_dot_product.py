@@ -45,6 +45,7 @@ class ShortDotProduct(Stored):
         self._code = short_dot.build(demand.workers, demand.lost, self._limit)
         self._exponents, nonzero = row_norms.exponents(row_norms.log_norms(A))
         self._signs = nonzero.astype(np.int8)
+        self._diagonal = A.values.diagonal().copy()
         self._height = math.ceil(self.rows / self._code.m)
         self._groups = cut(range(self.columns), demand.workers)
         self._holdings = []
@@ -53,6 +54,9 @@ class ShortDotProduct(Stored):
             runs = [self._groups[group] for group in groups]
             starts = np.cumsum([0, *map(len, runs)]).tolist()
             self._holdings.append(_Holding(runs, dict(zip(groups, starts, strict=False))))
+
+    def diagonal(self) -> Array:
+        return self._diagonal
 
     def store(self, A: Operand, progress: Progress) -> Coding:
         if self.rows and self.columns:

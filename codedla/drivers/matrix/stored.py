@@ -52,7 +52,7 @@ class Stored(ABC):
     def write_rows(self, index: Array, rows: Operand, logs: Array) -> bool:
         """Replace or add rows in place; or return False, and the driver sets the matrix up again.
 
-        The rows are finite, of the matrix's dtype and width, and sparse only if it is. ``logs``
+        The rows are finite, of the matrix's dtype and width, and dense or sparse. ``logs``
         are their `row_norms.log_norms`. Either all of ``index`` are under ``self.rows``, or they
         are the next so many numbers. After an edit, the driver relies on `read_rows`.
         """

@@ -60,16 +60,16 @@ def index(value: Any, axis: int) -> Any:
     return None
 
 
-def check_order(columns: Any, factor: Any) -> None:
+def check_order(columns: Any, factor: Any, what: str = "what it multiplies") -> None:
     """Be loud if a matrix's ``columns`` are labelled otherwise than the rows of its ``factor``."""
     rows = None if columns is None else index(factor, 0)
     if rows is None or len(rows) != len(columns) or rows.equals(columns):
         return
     if set(rows) == set(columns):
-        _checks.common_labels("the matrix and what it multiplies", (columns,), (rows,))
+        _checks.common_labels(f"the matrix and {what}", (columns,), (rows,))
     if not (_is_numbering(rows) or _is_numbering(columns)):
         warnings.warn(
-            "the matrix and what it multiplies have different labels, and are matched by "
+            f"the matrix and {what} have different labels, and are matched by "
             "position. If that is meant, pass either through numpy.asarray",
             stacklevel=3,
         )
