@@ -38,6 +38,24 @@ def ask_all(
     return collector.results
 
 
+class _FirstCollector(Collector):
+    def __init__(self) -> None:
+        self.results: list[Any] = []
+
+    def add(self, worker: int, piece: int, value: Any) -> bool:
+        self.results.append(value)
+        return True
+
+    def enough(self, finished: int) -> bool:
+        return bool(self.results)
+
+
+def ask_any(crew: Crew, request: Any) -> Any:
+    """Run a round that every worker would answer alike, and return the first answer."""
+    crew.run(request, collector := _FirstCollector())
+    return collector.results[0]
+
+
 class ReadoutCollector(Collector):
     """Needs the ``plain`` workers, or any set that decodes within the gain ``limit``."""
 

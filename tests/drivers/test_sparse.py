@@ -11,6 +11,7 @@ from support import normal, silent
 
 from codedla import CodedMatrix
 from codedla.drivers.matrix.sparse.columns import Columns
+from codedla.drivers.matrix.sparse.piece import Piece
 
 ROWS = 60_000
 
@@ -69,3 +70,28 @@ def test_plain_work_follows_the_shares(pool, monkeypatch):
     entries = np.diff(A.indptr[product._edges])
     np.testing.assert_allclose(entries[own].sum(1) * 7 / A.nnz, shares, rtol=0.01)
     np.testing.assert_allclose(product._costs[own].sum(1), shares)
+
+
+def test_new_rows_bring_their_own_columns(pool):
+    A, x, new = banded().tolil(), normal(ROWS), scattered()[:30]
+    with CodedMatrix(pool, A, check="always") as coded:
+        edit = bytes_sent(pool, lambda: coded.update_rows(slice(0, 40_000, 2000), new[:20]))
+        assert edit < x.nbytes / 10
+        coded.append_rows(new[20:])
+        A[0:40_000:2000] = new[:20]
+        A = scipy.sparse.vstack([A, new[20:]], format="csr")
+        assert bytes_sent(pool, lambda: coded @ x) <= 2.4 * x.nbytes
+        with silent(pool, [0]):
+            assert (coded @ x == A @ x).all()
+        assert (coded.diagonal() == A.diagonal()).all()
+
+
+def test_an_edit_that_arrives_twice_counts_once():
+    A = banded(300)
+    piece = Piece(10, [A[:100], A[100:200]])
+    for _ in range(2):
+        piece.write(np.array([20, 150]), A[[299, 0]])
+    for _ in range(2):
+        piece.write(np.array([210, 211]), A[[7, 8]])
+    order = np.r_[:10, 299, 11:140, 0, 141:200, 7, 8]
+    assert (piece.read(np.arange(10, 999)) != A[order]).nnz == 0

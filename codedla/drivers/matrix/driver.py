@@ -1,7 +1,7 @@
 """`CodedMatrix`: a matrix spread over a pool, as a SciPy linear operator."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,9 @@ from codedla.codes.layout import Demand
 from codedla.drivers.matrix import recall, sources, symmetry
 from codedla.drivers.matrix.editable import Editable
 from codedla.drivers.matrix.float_product import FloatProduct
-from codedla.drivers.matrix.parallel.worker import RowFunction
+from codedla.drivers.matrix.parts.source import Parts
 from codedla.drivers.matrix.product import Assignment
-from codedla.drivers.matrix.sources import AnyProduct
-from codedla.drivers.matrix.stored import Progress
+from codedla.drivers.matrix.stored import Progress, Stored
 from codedla.drivers.matrix.symmetry import Symmetry
 from codedla.drivers.operands import batches
 from codedla.drivers.operands.operand import Operand, dense
@@ -105,6 +104,7 @@ class CodedMatrix(Resident, Editable):
         self._source = source = sources.of(A, shape, dtype)
         self._indexes = batches.index(A, 0), batches.index(A, 1)
         self._sparse = isinstance(source, Operand) and source.sparse
+        self._automatic = code == "auto"
         if code == "auto" and (self._sparse or errors):
             code = "repetition" if self._sparse else "rs"
         _checks.choice("check", check, [True, False, "always"])
@@ -118,7 +118,45 @@ class CodedMatrix(Resident, Editable):
             raise ValueError("privacy needs code='exact', and one piece on each worker")
         result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
         LinearOperator.__init__(self, result, source.shape)
-        Resident.__init__(self, pool, progress, isinstance(source, RowFunction))
+        Resident.__init__(self, pool, progress, not isinstance(source, Operand))
+
+    @classmethod
+    def from_parts(
+        cls,
+        pool: Pool,
+        parts: Iterable[Any],
+        load: Callable[[Any], Any],
+        *,
+        stragglers: int = 1,
+        **options: Any,
+    ) -> "CodedMatrix":
+        """Return the matrix of the rows of each ``load(part)``, stacked in order.
+
+        ``load`` runs on the workers, and the root never holds the matrix.
+
+        Parameters
+        ----------
+        pool : pool
+        parts : iterable
+            Anything that can be pickled, such as paths or ranges of rows.
+        load : callable
+            Returns an array, a sparse matrix or a ``LinearOperator``, of any height and of n
+            columns. It is called several times for a part, and must always give the same data.
+            Operators that have ``rmatvec`` need no ``adjoint=True``.
+        stragglers : int
+            How many workers may never answer.
+        **options
+            As for `CodedMatrix`, but for ``shape``, ``dtype``, and the exact and short-dot codes.
+
+        Examples
+        --------
+        >>> import codedla
+        >>> with codedla.LocalPool(3) as pool:
+        ...     A = CodedMatrix.from_parts(pool, [1, 2], lambda k: np.full((k, 2), k))
+        ...     (A @ [1, 1]).round(9)
+        array([2., 4., 4.])
+        """
+        return cls(pool, Parts.of(parts, load), stragglers=stragglers, **options)
 
     def _plan(self, hosts: list[str]) -> Demand:
         stragglers, slow_nodes, errors, privacy, pieces = self._asked
@@ -126,13 +164,22 @@ class CodedMatrix(Resident, Editable):
         return dataclasses.replace(schemes.with_privacy(demand, privacy), pieces=pieces)
 
     def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
-        kind, source, self._source = sources.route(self._source, self._code, self._runtime)
+        wish = sources.Wish(self._code, self._automatic, plan, self._adjoint_too)
+        choice = sources.route(self._source, wish, self._runtime, self._new_crew)
+        self._source, source, self._transposes = choice.kept, choice.reads, choice.transposes
+        if isinstance(self._source, Parts):  # which have only now been loaded
+            self.shape, self.dtype = self._source.shape, self._source.dtype
+            if self._symmetric:
+                symmetry.check_square(self.shape)
         if self._symmetric and self._symmetry is None and isinstance(source, Operand):
             self._symmetry = symmetry.of_entries(source, self._code == "exact")
-        sides = [source, source.transposed()] if self._adjoint_too else [source]
+        sides = [source]
+        if self._adjoint_too and not choice.transposes:
+            sides.append(source.transposed())
         self._products = [
-            kind(Assignment(self._runtime, self._new_crew(), self._code, plan, self._check), each)
+            choice.kind(Assignment(self._runtime, crew, choice.code, plan, self._check), each)
             for each in sides
+            for crew in [choice.crew or self._new_crew()]
         ]
         self._intact = recall.watch(self._source, self._products[0])
 
@@ -208,12 +255,14 @@ class CodedMatrix(Resident, Editable):
             )
         return x
 
-    def _product(self, index: int) -> AnyProduct:
+    def _product(self, index: int) -> Stored:
         if not self._products:
             raise ValueError("the matrix is closed")
         if index == len(self._products):
             if self._symmetry is not None:
                 return self._products[0]
+            if self._transposes:
+                return self._products[0].transposed()
             raise NotImplementedError(
                 "this CodedMatrix has no transpose or adjoint; create it with adjoint=True, "
                 "or with symmetric=True if it is symmetric"

@@ -1,41 +1,70 @@
 """What a coded matrix can be made from, and the kind of product that each source gets."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 from scipy.sparse.linalg import LinearOperator
 
 from codedla import _checks
+from codedla.codes.layout import Demand
+from codedla.drivers.answers import ask_any
 from codedla.drivers.matrix.dense.product import DenseProduct
 from codedla.drivers.matrix.exact_product import ExactProduct
 from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
-from codedla.drivers.matrix.parallel.worker import RowFunction
-from codedla.drivers.matrix.product import Product
+from codedla.drivers.matrix.parts import inventory
+from codedla.drivers.matrix.parts.coded_product import CodedPartsProduct
+from codedla.drivers.matrix.parts.dealing import Stack
+from codedla.drivers.matrix.parts.product import PartsProduct
+from codedla.drivers.matrix.parts.source import Parts
+from codedla.drivers.matrix.parts.summary import KINDS, Catalogue
+from codedla.drivers.matrix.row_function import FirstRow, RowFunction
 from codedla.drivers.matrix.short_dot_product import ShortDotProduct
 from codedla.drivers.matrix.sparse.product import SparseProduct
+from codedla.drivers.matrix.stored import Stored
 from codedla.drivers.operands.operand import Operand
-from codedla.pools.runtime import Runtime
+from codedla.pools.runtime import Crew, Runtime
 from codedla.pools.wire import payloads
 
-AnyProduct: TypeAlias = Product | ShortDotProduct
-Source: TypeAlias = Operand | RowFunction
+Source: TypeAlias = Operand | RowFunction | Parts
 
-_KINDS: dict[str, Callable[..., AnyProduct]] = {"exact": ExactProduct, "short-dot": ShortDotProduct}
+_KINDS: dict[str, Callable[..., Stored]] = {"exact": ExactProduct, "short-dot": ShortDotProduct}
+_COPIES = ("repetition", "uncoded")
+
+
+class Wish(NamedTuple):
+    """What the user asks of a set-up."""
+
+    code: str
+    automatic: bool  # the user left the code open, and ``code`` is for a dense matrix
+    demand: Demand
+    adjoint: bool
+
+    def copies(self, sparse: bool) -> bool:
+        return self.code in _COPIES or (self.automatic and sparse)
+
+    @property
+    def code_of_copies(self) -> str:
+        return "repetition" if self.automatic else self.code
 
 
 class Choice(NamedTuple):
-    kind: Callable[..., AnyProduct]
+    kind: Callable[..., Stored]
+    code: str
     reads: Any  # what it takes the matrix from
     kept: Source  # for setting up again
+    crew: Crew | None = None  # that it must use
+    transposes: bool = False  # its `transposed` gives the adjoint's product, with no set-up
 
 
 def of(A: Any, shape: Any, dtype: DTypeLike | None) -> Source:
     if not callable(A) or isinstance(A, LinearOperator):
         if shape is not None or dtype is not None:
             raise ValueError("shape and dtype are only for a matrix that is given as a function")
-        return Operand.of(A)
+        return A if isinstance(A, Parts) else Operand.of(A)
     if np.shape(shape) != (2,):
         raise ValueError(f"a matrix that is given as a function needs shape=(m, n), not {shape!r}")
     rows, columns = (_checks.integer("a length in shape", length, 0) for length in shape)
@@ -43,15 +72,69 @@ def of(A: Any, shape: Any, dtype: DTypeLike | None) -> Source:
     return RowFunction(payloads.snapshot(A), (rows, columns), checked)
 
 
-def route(source: Source, code: str, runtime: Runtime) -> Choice:
-    kind = _KINDS.get(code, DenseProduct)
+def route(source: Source, wish: Wish, runtime: Runtime, new_crew: Callable[[], Crew]) -> Choice:
+    if isinstance(source, Parts):
+        return _route_parts(source, wish, runtime, new_crew)
     if isinstance(source, RowFunction):
-        if kind is DenseProduct and runtime.route is not None and min(source.shape):
-            return Choice(ParallelProduct, source, source)
-        whole = Operand(source.opened()(*map(range, source.shape)))
-        return Choice(kind, whole, whole)
+        return _route_function(source, wish, runtime, new_crew)
+    if source.sparse and wish.copies(True):
+        return Choice(SparseProduct, wish.code_of_copies, source, source)
+    kind = _KINDS.get(wish.code, DenseProduct)
     file = source.file if kind is DenseProduct and runtime.route == "direct" else None
     if file and all_see(runtime.crew(), file):
-        return Choice(ParallelProduct, file, source)
-    copies = source.sparse and code in ("repetition", "uncoded")
-    return Choice(SparseProduct if copies else kind, source, source)
+        return Choice(ParallelProduct, wish.code, file, source)
+    return Choice(kind, wish.code, source, source)
+
+
+def _route_function(
+    source: RowFunction, wish: Wish, runtime: Runtime, new_crew: Callable[[], Crew]
+) -> Choice:
+    if wish.code in _KINDS or runtime.route is None or not min(source.shape):
+        return route(source.whole(), wish, runtime, new_crew)
+    checked_adjoint = wish.adjoint and wish.demand.errors  # which copies of rows cannot give
+    if wish.copies(True) and not checked_adjoint and ask_any(runtime.crew(), FirstRow(source)):
+        return _route_parts(source.as_parts(wish.demand.workers), wish, runtime, new_crew)
+    return Choice(ParallelProduct, wish.code, source, source)
+
+
+def _route_parts(
+    source: Parts, wish: Wish, runtime: Runtime, new_crew: Callable[[], Crew]
+) -> Choice:
+    if wish.code in _KINDS:
+        raise ValueError(f"code={wish.code!r} needs the whole matrix, and cannot take parts")
+    mail = runtime.route is not None
+    if not (mail or wish.copies(True)):
+        raise ValueError(
+            f"code={wish.code!r} on parts needs workers that can send each other messages, and "
+            "these cannot; use code='repetition'"
+        )
+    copied = [kind for kind in KINDS if wish.copies(kind != "dense" or not mail)]
+    found = inventory.take(crew := new_crew(), source, wish.demand, copied)
+    A = found.catalogue
+    _check_operators(A, wish)
+    if not min(A.shape):
+        make = scipy.sparse.csr_array if A.kind == "sparse" else np.empty
+        empty = Operand(make(A.shape, dtype=A.dtype))
+        return route(empty, wish, runtime, new_crew)._replace(kept=A.source)
+    if A.kind not in copied:
+        crew.close()
+        stack = Stack(source.load, A.shape, A.dtype)
+        return Choice(partial(CodedPartsProduct, found), wish.code, stack, A.source)
+    if wish.adjoint and wish.demand.errors:
+        raise ValueError("parts that are held as copies cannot have both adjoint=True and errors")
+    transposes = wish.adjoint or (A.kind == "operator" and not A.first_without_adjoint())
+    return Choice(partial(PartsProduct, found), wish.code_of_copies, A, A.source, crew, transposes)
+
+
+def _check_operators(A: Catalogue, wish: Wish) -> None:
+    if (name := A.first("operator")) is None:
+        return
+    if wish.demand.errors:
+        raise ValueError(f"{name} is an operator, and errors= needs the norms of a matrix's rows")
+    if not wish.copies(True):
+        raise ValueError(
+            f"{name} is an operator, which code={wish.code!r} cannot combine with other rows; "
+            "use code='repetition'"
+        )
+    if wish.adjoint and (name := A.first_without_adjoint()):
+        raise ValueError(f"adjoint=True, but the operator of {name} has no rmatvec")

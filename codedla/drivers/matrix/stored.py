@@ -40,6 +40,10 @@ class Stored(ABC):
         checksum = A.checksum()
         return lambda later: later.checksum() == checksum
 
+    def transposed(self) -> "Stored":
+        """Return the transpose's product, if the same pieces give it: see `sources.Choice`."""
+        raise NotImplementedError
+
     def read_rows(self, index: Array) -> Any:
         """Return these rows, as a new array or a new canonical CSR array."""
         return np.hstack([block[index] for _, block in self._columns(self.columns)])

@@ -6,6 +6,11 @@ from codedla._checks import Array
 from codedla.drivers.operands.operand import Operand
 from codedla.drivers.operands.scaling import largest_part, real_parts, rescale
 
+# Norms travel as int16, in sixteenths of a power of two.
+_UNITS = 16
+_ZERO = -(2**15)
+_NOT_FINITE = 2**15 - 1
+
 
 def log_norms(A: Operand) -> Array:
     """Return log2 of each row's 2-norm: -inf for zeros, and NaN unless the row is finite."""
@@ -47,3 +52,14 @@ def _careful_logs(A: Operand) -> Array:
         rescale(values, -first[:, None], values)
     sums = Operand(values).reduce_rows(lambda tile: (np.abs(tile) ** 2).sum(axis=1), np.add)
     return np.where(np.isfinite(largest), first + np.log2(sums) / 2, np.nan)
+
+
+def packed(logs: Array) -> Array:
+    return np.nan_to_num(np.floor(logs * _UNITS), nan=_NOT_FINITE, neginf=_ZERO).astype(np.int16)
+
+
+def unpacked(units: Array) -> Array:
+    logs = units / np.float32(_UNITS)
+    logs[units == _ZERO] = -np.inf
+    logs[units == _NOT_FINITE] = np.nan
+    return logs

@@ -21,9 +21,9 @@ from codedla.drivers.matrix.parallel.worker import (
     Span,
     joined,
     rows_of,
-    unpacked,
 )
 from codedla.drivers.matrix.stored import Progress
+from codedla.drivers.operands.row_norms import unpacked
 from codedla.io.matrices.raw import RawFile
 from codedla.pools.runtime import Crew
 from codedla.pools.wire import payloads
@@ -45,6 +45,8 @@ def _live(crew: Crew) -> list[int]:
 
 
 class ParallelProduct(DenseProduct):
+    _set_up_block: type[SetUpBlock] = SetUpBlock
+
     def _measure(self, A: Any) -> None:
         """The workers do that as they read."""
 
@@ -61,9 +63,10 @@ class ParallelProduct(DenseProduct):
 
         def block(w: int) -> SetUpBlock:
             room = self._storage.room(self._layout, self._shares[w], (self._height, self.columns))
-            return SetUpBlock(w, addresses, A, pickled, room, slabs[w])
+            return self._set_up_block(w, addresses, A, pickled, room, slabs[w])
 
         crew.store([{w: block(w) for w in live}])
+        self._prepare(slabs)
         most = max(map(len, slabs.values()))
         for first in range(0, most, _READ_SLABS):
             stop = min(first + _READ_SLABS, most)
@@ -81,6 +84,9 @@ class ParallelProduct(DenseProduct):
             ask_all(crew, PerWorker(orders.__getitem__), live, mails=True)
             progress(_READING + (1 - _READING) * (turn + 1) / most)
         crew.store([dict.fromkeys(live, SetUpBlock.finish)])
+
+    def _prepare(self, slabs: dict[int, list[Span]]) -> None:
+        """Bring the workers their slabs, if they cannot read those themselves."""
 
     def _slabs(self, A: Reader, count: int) -> list[list[Span]]:
         """Return each worker's slabs."""

@@ -4,79 +4,43 @@ All slabs are read first, since a row cannot be scaled until its norm is known. 
 is dealt out, so a worker's memory peaks at about what it keeps.
 """
 
-import functools
 import mmap
 import pickle
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from codedla import _checks
-from codedla._checks import Array, Labels
+from codedla._checks import Array
 from codedla.codes.codec import Codec
 from codedla.codes.layout import Layout
 from codedla.drivers.matrix.checksum import row_weights
 from codedla.drivers.matrix.slabs import Layer, Slab, parity_pieces, tiles
 from codedla.drivers.matrix.worker import DenseBlock, NewBlock, Tile
-from codedla.drivers.operands.operand import Operand, dense
-from codedla.drivers.operands.row_norms import log_norms
+from codedla.drivers.operands.operand import Operand
+from codedla.drivers.operands.row_norms import log_norms, packed
 from codedla.drivers.operands.scaling import RowScales
 from codedla.io.matrices.raw import RawFile
 from codedla.pools.work import Collect, Post, Step, Work
 
-# Norms travel as int16, in sixteenths of a power of two.
-_UNITS = 16
-_ZERO = -(2**15)
-_NOT_FINITE = 2**15 - 1
+
+class Computed(Protocol):
+    """A matrix that users' code gives in whole rows; or with ``by_column``, its transpose."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def by_column(self) -> bool: ...
+
+    def opened(self) -> Any: ...
 
 
-class RowFunction(NamedTuple):
-    """A matrix that a user's ``rows(start, stop)`` gives; or with ``by_column``, its transpose."""
-
-    pickled: Array
-    shape: tuple[int, int]
-    dtype: np.dtype[Any]
-    by_column: bool = False
-
-    def transposed(self) -> "RowFunction":
-        return self._replace(shape=self.shape[::-1], by_column=not self.by_column)
-
-    def opened(self) -> Callable[[range, range], Array]:
-        function = pickle.loads(self.pickled.data)
-        length = self.shape[0] if self.by_column else self.shape[1]
-
-        @functools.cache
-        def first_labels() -> Labels:
-            return _checks.labels(function(0, 1), first_axis=1)
-
-        def read(rows: range, columns: range) -> Array:
-            if self.by_column:
-                rows, columns = columns, rows
-            given = function(rows.start, rows.stop)
-            found = dense("its rows", given)
-            if len(rows) and (labels := _checks.labels(given, first_axis=1)):
-                found = found.copy()  # the next call may overwrite it
-                _checks.common_labels("the rows that A returns", first_labels(), labels)
-            if found.shape != (len(rows), length):
-                raise ValueError(
-                    f"A({rows.start}, {rows.stop}) has shape {found.shape}, not {len(rows), length}"
-                )
-            found = _cast(found[:, columns.start : columns.stop], self.dtype)
-            return found.T if self.by_column else found
-
-        return read
-
-
-def _cast(found: Array, dtype: np.dtype[Any]) -> Array:
-    if np.can_cast(found.dtype, dtype, "same_kind"):
-        cast = found.astype(dtype, copy=False)
-        if cast is found or dtype.kind not in "iu" or (cast == found).all():
-            return cast
-    raise TypeError(f"A returns {found.dtype}, so give that as dtype=, not {dtype}")
-
-
-Reader: TypeAlias = RawFile | RowFunction
+Reader: TypeAlias = RawFile | Computed
 
 
 class Span(NamedTuple):
@@ -134,7 +98,7 @@ class SetUpBlock:
         self._layout: Layout = pickle.loads(self._pickled.data)
         self._block = self._room(None)
         reader = self._reader
-        self._read = reader.read if isinstance(reader, RawFile) else reader.opened()
+        self._read: Any = reader.read if isinstance(reader, RawFile) else reader.opened()
         self._rows = rows_of(self._slabs)
         self._logs = np.full((self._layout.data_pieces, len(self._rows)), -np.inf)
         return self
@@ -166,8 +130,9 @@ class SetUpBlock:
                 tile(self._block)
         else:
             for number in range(len(self._slabs))[request.slabs]:
-                yield from self._load(number)
-            result = _packed(self._logs) if request.last else None
+                yield from self._fill(number)
+                self._measure(number)
+            result = packed(self._logs) if request.last else None
         yield Step(0, result, 0.0, True)
 
     def extra(self, request: Any, wanted: list[int]) -> Work:
@@ -177,24 +142,32 @@ class SetUpBlock:
         start = int(np.searchsorted(self._rows, slab.rows.start))
         return slice(start, start + len(slab.rows))
 
-    def _load(self, number: int) -> Iterator[None]:
-        slab = self._slabs[number]
+    def _slab_values(self, number: int) -> Array:
+        """Return them, shape (data pieces, rows, columns). At first they are zeros."""
+        if number not in self._values:
+            slab = self._slabs[number]
+            shape = self._layout.data_pieces, len(slab.rows), len(slab.columns)
+            # A mapping of its own goes back to the system when it is freed.
+            memory = mmap.mmap(-1, int(np.prod(shape)) * self._dtype.itemsize, mmap.MAP_PRIVATE)
+            self._values[number] = np.ndarray(shape, self._dtype, memory)
+        return self._values[number]
+
+    def _fill(self, number: int) -> Iterator[None]:
+        slab, values = self._slabs[number], self._slab_values(number)
         height = self._room.shape[0]
         total = self._reader.shape[0]
-        shape = self._layout.data_pieces, len(slab.rows), len(slab.columns)
-        # A mapping of its own starts as zeros, and goes back to the system when it is freed.
-        size = int(np.prod(shape)) * self._dtype.itemsize
-        values = np.ndarray(shape, self._dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE))
         if len(slab.rows) == height:
-            values.reshape(-1, shape[2])[:total] = self._read(range(total), slab.columns)
-        else:
-            for piece, start in zip(values, range(slab.rows.start, total, height), strict=False):
-                rows = range(start, min(start + len(slab.rows), total))
-                piece[: len(rows)] = self._read(rows, slab.columns)
-                yield None
-        logs = log_norms(Operand(values.reshape(-1, shape[2]))).reshape(shape[:2])
-        self._logs[:, self._within(slab)] = joined(self._logs[:, self._within(slab)], logs)
-        self._values[number] = values
+            values.reshape(-1, len(slab.columns))[:total] = self._read(range(total), slab.columns)
+            return
+        for piece, start in zip(values, range(slab.rows.start, total, height), strict=False):
+            rows = range(start, min(start + len(slab.rows), total))
+            piece[: len(rows)] = self._read(rows, slab.columns)
+            yield None
+
+    def _measure(self, number: int) -> None:
+        values, rows = self._slab_values(number), self._within(self._slabs[number])
+        logs = log_norms(Operand(values.reshape(-1, values.shape[2]))).reshape(values.shape[:2])
+        self._logs[:, rows] = joined(self._logs[:, rows], logs)
 
     def _combination(self) -> Generator[Post | Collect, None, Array | None]:
         if self._worker != (first := min(self._addresses)):
@@ -247,14 +220,3 @@ def joined(logs: Array, more: Array) -> Array:
     """Return log2 of the norms of rows, from those of two parts of them."""
     with np.errstate(invalid="ignore"):
         return np.logaddexp2(2 * logs, 2 * more) / 2
-
-
-def _packed(logs: Array) -> Array:
-    return np.nan_to_num(np.floor(logs * _UNITS), nan=_NOT_FINITE, neginf=_ZERO).astype(np.int16)
-
-
-def unpacked(packed: Array) -> Array:
-    logs = packed / np.float32(_UNITS)
-    logs[packed == _ZERO] = -np.inf
-    logs[packed == _NOT_FINITE] = np.nan
-    return logs

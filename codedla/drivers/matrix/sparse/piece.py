@@ -86,20 +86,23 @@ class Piece:
             return Columns.every(width)
         return Columns.among([segment.indices for segment in self.segments], width)
 
-    def combination(self, exponents: Array) -> list[Array]:
-        """Return its part of the checksum, at its `columns`."""
+    def used_columns(self) -> Columns:
+        return self.columns
+
+    def combination(self, exponents: Array) -> tuple[Columns, list[Array]]:
+        """Return its part of the checksum."""
         index = np.arange(self.first, self.stop)
         weights = row_weights(exponents, self.segments[0].dtype, index)
         return self.transposed_product(weights[:, None])
 
-    def transposed_product(self, y: Array) -> list[Array]:
-        """Return ``piece.T @ y`` at its `columns`."""
+    def transposed_product(self, y: Array) -> tuple[Columns, list[Array]]:
+        """Return the columns that it uses, and ``piece.T @ y`` at those."""
         total: list[Array] = []
         for top, segment in self._placed():
             mine = y[top - self.first :][: segment.shape[0]]
             terms = self.columns.pick(segment.T @ mine)
             total = [a + b for a, b in zip(total, terms, strict=True)] if total else terms
-        return total
+        return self.columns, total
 
     def diagonal(self) -> Array:
         return np.concatenate([segment.diagonal(top) for top, segment in self._placed()])

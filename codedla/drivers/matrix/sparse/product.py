@@ -5,27 +5,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from codedla._checks import Array
 from codedla.drivers.matrix.float_product import FloatProduct
 from codedla.drivers.matrix.product import Assignment, Batch
 from codedla.drivers.matrix.sparse.columns import Columns
 from codedla.drivers.matrix.sparse.holders import AnyHolder
-from codedla.drivers.matrix.sparse.piece import scaled
-from codedla.drivers.matrix.sparse.worker import Expect, Keep, NewCopies, Question
-from codedla.drivers.operands.operand import Operand
+from codedla.drivers.matrix.sparse.piece import Piece, scaled, stacked
+from codedla.drivers.matrix.sparse.worker import Expect, Keep, NewCopies, Question, Write
+from codedla.drivers.operands.operand import Operand, dense
+from codedla.drivers.operands.scaling import rescale
 from codedla.pools.work import PerWorker, Update
 
 # Past this length, a plain sum in single precision could break the promise by itself.
-LONGEST_SINGLE_SPARSE_ROW = 1024
+_LONGEST_SINGLE_SPARSE_ROW = 1024
 # A request for each worker rules out a planned round, and so must save about this much.
 _LEAST_SAVED_BYTES = 2**19
+# Appended rows all go to the last piece. Past this much of a share, the matrix is cut anew.
+_GROWTH = 0.5
 
 
 class CopiesProduct(FloatProduct):
     """A data piece is a run of rows. A worker gets only the entries of x that its pieces use."""
 
     follows_shares = True
+    _sparse = True
 
     def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
         self._nbytes = nbytes
@@ -50,6 +55,9 @@ class CopiesProduct(FloatProduct):
         """Return how much of the work comes before each piece, and then all of it."""
         sums = np.cumsum(np.append(0, self._costs))
         return sums / sums[-1] * work
+
+    def _note_longest(self, entries: int) -> None:
+        self._always_double |= entries > _LONGEST_SINGLE_SPARSE_ROW
 
     def piece_bytes(self) -> float:
         return self._nbytes / self._layout.data_pieces
@@ -100,6 +108,75 @@ class CopiesProduct(FloatProduct):
         self._crew.run(PerWorker(question), collector)
         return collector.answers()
 
+    def _by_piece(self, index: Array) -> dict[int, slice]:
+        """Return each data piece's part of ``index``. Rows past the end go to the last."""
+        bounds = [0, *np.searchsorted(index, self._edges[1:-1]).tolist(), len(index)]
+        pairs = enumerate(itertools.pairwise(bounds))
+        return {piece: slice(start, stop) for piece, (start, stop) in pairs if start < stop}
+
+    def read_rows(self, index: Array) -> Any:
+        if not (len(index) and self.columns):
+            return self._as_kept(np.empty((len(index), self.columns), self._dtype))
+        asked = {piece: (index[span],) for piece, span in self._by_piece(index).items()}
+        with self._runtime.setting_up():
+            rows = stacked(self._ask(Piece.read, asked))
+        return scaled(rows, self._exponents[index]) if self._copies_scaled else rows
+
+    def diagonal(self) -> Array:
+        length = min(self.rows, self.columns)
+        pieces = [piece for piece, start in enumerate(self._edges[:-1]) if start < length]
+        with self._runtime.setting_up():
+            found = np.concatenate(self._ask(Piece.diagonal, dict.fromkeys(pieces, ())))
+        if self._copies_scaled:
+            rescale(found, self._exponents[:length], found)
+        return found
+
+    def _as_kept(self, rows: Any) -> Any:
+        if self._sparse:
+            return scipy.sparse.csr_array(rows, copy=True)
+        return np.array(dense("the rows", rows), order="C")
+
+    def write_rows(self, index: Array, rows: Operand, logs: Array) -> bool:
+        if not (self.rows and self.columns and self._can_scale(logs)):
+            return False
+        index, new = index.copy(), self._as_kept(rows.values)  # a late worker reads them later
+        added = len(index) if index[0] >= self.rows else 0
+        old = None if added or self._checksum is None else self.read_rows(index)
+        self.version += 1
+        self.rows += added
+        self._edges[-1] += added
+        self._note_rows(index, old, new, logs)
+        if self._copies_scaled:
+            new = scaled(new, -self._exponents[index])
+        self._crew.replan()
+        self._crew.store([self._writes(index, new)], "the edit")
+        return True
+
+    def _note_rows(self, index: Array, old: Any, new: Any, logs: Array) -> None:
+        self._retake_norms(index, logs)
+        if self._sparse:
+            self._note_longest(int(np.diff(new.indptr).max()))
+        if self._checksum is not None:
+            if old is not None:
+                self._checksum.add(index, old, -1)
+            self._checksum.reweigh(index, self._exponents[index])
+            self._checksum.add(index, new, 1)
+
+    def _writes(self, index: Array, new: Any) -> dict[int, Update]:
+        """Return the updates, and from now on send their workers the new rows' columns too."""
+        edits = {piece: (index[span], new[span]) for piece, span in self._by_piece(index).items()}
+        sent = list(self._columns_sent)
+        writes: dict[int, Update] = {}
+        for worker, held in enumerate(self._held):
+            if mine := {place: edits[piece] for place, piece in enumerate(held) if piece in edits}:
+                used = np.empty(0, np.intp)
+                if not sent[worker].whole:
+                    used = np.unique(np.concatenate([rows.indices for _, rows in mine.values()]))
+                sent[worker] = sent[worker].widened(used)
+                writes[worker] = Write(mine, used)
+        self._send_only(sent)
+        return writes
+
 
 class SparseProduct(CopiesProduct):
     """For a sparse matrix that the root has."""
@@ -107,9 +184,13 @@ class SparseProduct(CopiesProduct):
     def __init__(self, assignment: Assignment, A: Operand) -> None:
         super().__init__(assignment, A, A.values.nnz * (A.dtype.itemsize + 4) + 4 * A.shape[0])
         starts = A.values.indptr
-        self._always_double |= bool(np.diff(starts).max(initial=0) > LONGEST_SINGLE_SPARSE_ROW)
+        self._note_longest(int(np.diff(starts).max(initial=0)))
         work = starts + np.arange(len(starts))
         self._edges = np.searchsorted(work, self._marks(work[-1])).tolist()
+        self._most_rows = self.rows * (1 + _GROWTH / self._demand.workers)
+
+    def write_rows(self, index: Array, rows: Operand, logs: Array) -> bool:
+        return index[-1] < self._most_rows and super().write_rows(index, rows, logs)
 
     def _batches(self, A: Operand) -> Iterator[Batch]:
         def keep(worker: int, place: int) -> Keep:
