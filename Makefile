@@ -13,7 +13,7 @@ ROOMY = OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 # Without cached bytecode, every rank of every test would compile its imports afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint sanitize package bench clean
+.PHONY: demo test lint docs sanitize package bench clean
 
 demo: $(VENV)/.built
 	$(ROOMY) $(LIMIT) $(BIN)/mpiexec -n 9 $(BIN)/codedla demo
@@ -27,6 +27,9 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Werror csrc/*.c
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 sanitize: $(VENV)/.test
 	.ci/sanitize $(BIN)/python
@@ -49,7 +52,7 @@ $(VENV)/.built: $(SOURCES) | $(BIN)/python
 	touch $@
 
 # An extra's requirements alone, so that the extensions are not built again.
-$(VENV)/.test $(VENV)/.bench $(VENV)/.lint $(VENV)/.serverless: $(VENV)/.%: $(VENV)/.built
+$(VENV)/.test $(VENV)/.bench $(VENV)/.lint $(VENV)/.docs $(VENV)/.serverless: $(VENV)/.%: $(VENV)/.built
 	$(BIN)/python -c 'import importlib.metadata as m; \
 		print(*(r.split(";")[0] for r in m.requires("codedla") if "\"$*\"" in r), sep="\n")' > $@.txt
 	$(BIN)/python -m pip install --quiet --no-compile --requirement $@.txt

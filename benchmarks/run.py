@@ -1,7 +1,7 @@
 """Run benchmarks, and put their tables and plots in the docs: python benchmarks/run.py [NAME ...].
 
-A printed table replaces the one in the docs that has the same header. A benchmark that fails, or
-whose emulation was void, changes no table.
+A printed table replaces the one in the docs that has the same header, without its targets and
+verdicts. A benchmark that fails, or whose emulation was void, changes no table.
 """
 
 import re
@@ -12,13 +12,14 @@ from pathlib import Path
 HERE = Path(__file__).parent
 NAMES = sorted({path.stem for path in HERE.glob("*.py")} - {"run", "harness", "classifiers"})
 TABLE = re.compile(r"^(\|.*\|\n)(?:\|.*\|\n)+", re.M)
+TARGET = re.compile(r" \((?:at most|at least|within) [^)]*\)")  # a "MISSED" is inside it
 
 
 def publish(output: str, pages: list[Path]) -> None:
     if "VOID" in output:
         raise SystemExit("the real work overran its pace; run it with nothing else running")
     texts = {page: page.read_text() for page in pages}
-    for new in TABLE.finditer(output):
+    for new in TABLE.finditer(TARGET.sub("", output)):
         places = [(p, old) for p in pages for old in TABLE.finditer(texts[p]) if old[1] == new[1]]
         if len(places) != 1:
             raise SystemExit(f"the docs have {len(places)} tables, not one, that begin {new[1]}")
@@ -40,7 +41,7 @@ def main(names: list[str]) -> None:
                 lines.append(line)
         if process.returncode:
             raise SystemExit(f"{name} failed")
-        publish("".join(lines), [HERE.parent / "README.md", *(HERE.parent / "docs").rglob("*.md")])
+        publish("".join(lines), sorted((HERE.parent / "docs").rglob("*.md")))
 
 
 if __name__ == "__main__":

@@ -3,14 +3,16 @@
 import doctest
 import gzip
 import importlib.util
+import os
 import pkgutil
 import re
 import runpy
+import signal
 
 import numpy as np
 import pytest
 import scipy.io
-from launching import in_process, mpiexec, unlaunched
+from launching import NO_SHARED_MEMORY, in_process, mpiexec, unlaunched
 from support import ROOT, normal
 
 import codedla
@@ -18,10 +20,17 @@ import codedla
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
-    f"{page.stem}-{number}": code
+    f"{page.parent.name}/{page.stem}-{number}".removeprefix(f"{ROOT.name}/"): (page, code)
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
 }
+# A program that opens with its file's name is started by its page's own mpiexec line.
+NAMED = {
+    found[1] + "-" + page.stem: (page, found[1], code)
+    for page, code in EXAMPLES.values()
+    if (found := re.match(r"# (\w+\.py)\n", code))
+}
+UNNAMED = {name: code for name, (_, code) in EXAMPLES.items() if not re.match(r"# \w+\.py", code)}
 # The commands that a page shows, in order, without their launchers.
 COMMAND = r"^    (?:(?:mpiexec|srun) -n \d+ (?:--\S+ )?)?codedla (.*)"
 COMMANDS = {
@@ -43,17 +52,49 @@ def test_docstrings():
     assert tried > 20
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", UNNAMED)
 def test_manual(tmp_path, name):
-    if "import torch" in EXAMPLES[name] and not HAS_TORCH:
+    if "import torch" in UNNAMED[name] and not HAS_TORCH:
         pytest.skip("needs the torch extra")
-    if "ServerlessPool" in EXAMPLES[name]:
+    if "ServerlessPool" in UNNAMED[name]:
         pytest.importorskip("lithops", reason="needs the serverless extra")
     (tmp_path / "lithops.yaml").write_text(LOCAL_LITHOPS)
-    np.save(tmp_path / "A.npy", normal((60, 9)))
-    np.save(tmp_path / "b.npy", normal(60))
-    (tmp_path / "job.py").write_text(EXAMPLES[name])
+    (tmp_path / "job.py").write_text(UNNAMED[name])
     unlaunched("job.py", cwd=tmp_path)
+
+
+def saved(name, folder):
+    """Write a named program, and return the ranks that its page starts it on, and its file."""
+    page, file, code = NAMED[name]
+    (folder / file).write_text(code)
+    return re.search(rf"^    mpiexec -n (\d+) python {file}", page.read_text(), re.M)[1], file
+
+
+@pytest.mark.launches
+@pytest.mark.parametrize("name", sorted(set(NAMED) - {"watch.py-tutorial"}))
+def test_manual_under_mpiexec(tmp_path, name):
+    assert "False" not in mpiexec(*saved(name, tmp_path), cwd=tmp_path).stdout
+
+
+@pytest.mark.launches
+def test_the_tutorial_goes_on_while_a_worker_is_stopped(tmp_path):
+    lines = []
+
+    def stop_until_the_report(job):
+        pid = int(job.stdout.readline().split("kill -STOP")[1])
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            lines.extend(job.stdout.readline() for _ in range(2 + 8))
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+    env = {**NO_SHARED_MEMORY, "CODEDLA_GRACE": "30", "PYTHONUNBUFFERED": "1"}
+    options = {"env": env, "during": stop_until_the_report}
+    mpiexec(*saved("watch.py-tutorial", tmp_path), 2, 1, cwd=tmp_path, **options)
+    assert re.fullmatch(r"second 2: [1-9]\d* right products\n", lines[1])
+    worker, _, _, late_rounds, _ = lines[-3].split()
+    assert worker == "1"
+    assert int(late_rounds) > 0
 
 
 @pytest.mark.parametrize("page", COMMANDS)
@@ -77,11 +118,13 @@ def test_commands(tmp_path, monkeypatch, page):
         assert done.exit_code == 0, (line, done.output)
 
 
-@pytest.mark.skipif(not HAS_TORCH, reason="needs the torch extra")
-def test_the_reference_is_up_to_date():
-    writers = runpy.run_path(str(ROOT / "docs" / "reference.py"))
-    for name in ("api", "options"):
-        assert (ROOT / "docs" / f"{name}.md").read_text() == writers[name](), "run reference.py"
+@pytest.mark.parametrize("package", ["", ".codes", ".models", ".stragglers", ".torch"])
+def test_the_reference_has_every_public_name(package):
+    if package == ".torch" and not HAS_TORCH:
+        pytest.skip("needs the torch extra")
+    page = ROOT / "docs" / "reference" / f"api{package.replace('.', '-')}.md"
+    listed = re.findall(rf"^::: codedla{package}\.(\w+)$", page.read_text(), re.M)
+    assert set(listed) == set(importlib.import_module(f"codedla{package}").__all__) - {"codes"}
 
 
 def test_a_benchmark_replaces_its_own_table_or_nothing(tmp_path):
@@ -89,7 +132,7 @@ def test_a_benchmark_replaces_its_own_table_or_nothing(tmp_path):
     (page := tmp_path / "page.md").write_text(
         "| a |\n|---|\n| 1 |\n\ntext\n\n| b |\n|---|\n| 2 |\n"
     )
-    publish("noise\n| a |\n|---|\n| 3 |\n| 4 |\n", [page])
+    publish("noise\n| a |\n|---|\n| 3 (at most 2: MISSED) |\n| 4 (within 10) |\n", [page])
     for output in ("| b |\n|---|\n| 9: VOID |\n", "| b |\n|---|\n| 9 |\n\n| c |\n|---|\n| 9 |\n"):
         with pytest.raises(SystemExit):
             publish(output, [page])
@@ -106,7 +149,27 @@ def test_example_programs(tmp_path):
     assert "500.000000 501.000000" in mpiexec(7, ROOT / "jobs/embedded.py").stdout
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+
+
+def test_the_files_that_pages_name_exist():
+    folders = "|".join(path.name for path in (ROOT / "codedla").glob("[a-z]*") if path.is_dir())
+    for page in PAGES:
+        pattern = rf"`((?:{folders}|benchmarks|csrc|jobs|tests)/[\w/.]*)`"
+        for name in re.findall(pattern, page.read_text()):
+            assert (ROOT / name).exists() or (ROOT / "codedla" / name).exists(), (page.name, name)
+
+
+def test_no_page_holds_a_target():
+    for page in PAGES:
+        assert not re.search(r"\((at most|at least|within) [\d.]+\)|MISSED", page.read_text()), page

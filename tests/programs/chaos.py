@@ -4,7 +4,7 @@ Another process stops them at random moments, and lets them go on only after the
 finished two more rounds. So a root that waits for one of them hangs.
 
 Over shared memory, a stop within a few of MPI's own instructions blocks the root's queue: see
-docs/guides/clusters.md. Such a worker is woken after a while, and its place is printed as a stall.
+docs/internals/mpi.md. Such a worker is woken after a while, and its place is printed as a stall.
 """
 
 import os
