@@ -7,7 +7,7 @@ A job is cut into data pieces, which form one or more codewords of the same code
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +38,10 @@ class Demand:
     @property
     def tolerance(self) -> tuple[int, int, int]:
         return self.stragglers, self.slow_nodes, self.errors
+
+    def tolerates(self, workers: Collection[int]) -> bool:
+        hosts = {self.hosts[worker] for worker in workers}
+        return len(workers) <= self.stragglers or len(hosts) <= self.slow_nodes
 
     def lost_among(self, workers: Iterable[int]) -> int:
         """Return the most of these workers that may be silent together."""

@@ -41,6 +41,9 @@ class Resident(ABC):
         """Return ``data`` again, as it was at first."""
         return None
 
+    def _settled(self, seconds: float) -> None:  # noqa: B027
+        """Learn that a set-up is complete, and how long it took."""
+
     def _new_crew(self) -> Crew:
         self._crews.append(self._runtime.crew())
         return self._crews[-1]
@@ -57,6 +60,7 @@ class Resident(ABC):
             yield
             self._runtime.record(codings, seconds)
             self._runtime.admit(self)
+            self._settled(seconds)
         except BaseException:
             spare = self._crews
             vars(self).update(before)

@@ -54,7 +54,7 @@ class Pool:
 
     def report(self) -> Report:
         """Return the rounds, times and stragglers so far. Print it, or call its ``to_dict``."""
-        return self._root.tally.report()
+        return self._root.report()
 
     def __repr__(self) -> str:
         closed = ", closed" if self._root.closed else ""

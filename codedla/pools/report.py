@@ -24,6 +24,7 @@ class WorkerTally:
     used_pieces: int = 0
     wrong_rounds: int = 0
     dead: bool = False
+    joining: bool = False  # it has yet to get its pieces, and counts as a straggler
 
 
 class Tally:
@@ -36,6 +37,7 @@ class Tally:
         self.setup_seconds = 0.0
         self.pieces = self.overruns = self.bytes_sent = self.bytes_received = 0
         self.redundant_rounds = 0
+        self.repairs = self.rebalances = 0
         self.bytes_mailed = 0  # from worker to worker
         self.started = time.monotonic()
         self.ended: float | None = None
@@ -65,6 +67,8 @@ class Tally:
                 "emulated": self.emulated,
                 "rounds": rounds,
                 "redundant_rounds": self.redundant_rounds,
+                "repairs": self.repairs,
+                "rebalances": self.rebalances,
                 "round_seconds": {
                     "mean": self._total / max(1, rounds),
                     "median": self.quantile(0.5),
@@ -109,6 +113,12 @@ class Report:
         if data["emulated"]:
             pieces = counted(data["pieces"], "piece")
             lines.append(f"{data['overruns']} of {pieces} overran their pace")
+        for key, why in (
+            ("repairs", "workers were lost or came back"),
+            ("rebalances", "speeds differ"),
+        ):
+            if data.get(key):
+                lines.append(f"pieces were moved {counted(data[key], 'time')} because {why}")
         if data["bytes_on_wire"] > (root := data["bytes_sent"] + data["bytes_received"]):
             lines.append(f"the root moved {root:,} of {data['bytes_on_wire']:,} bytes on the wire")
         lines += [
@@ -127,6 +137,8 @@ class Report:
         lines = [f"worker  rank  {'host':{width}}  late rounds  used pieces"]
         for w in shown:
             notes = ["dead"] if w["dead"] else []
+            if w.get("joining"):
+                notes.append("still setting up, so a straggler")
             if w["wrong_rounds"]:
                 notes.append(f"wrong in {counted(w['wrong_rounds'], 'round')}")
             lines.append(

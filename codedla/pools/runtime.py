@@ -1,6 +1,6 @@
 """All that a driver may ask of a pool. Nothing here says who, if anyone, is the root."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from threading import RLock
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -26,6 +26,11 @@ class Coding(NamedTuple):
     pieces: int = 1
 
 
+class Tolerance(Protocol):
+    def tolerates(self, workers: Collection[int]) -> bool:
+        """Say whether rounds can do without all of these."""
+
+
 class Crew(Protocol):
     """The workers that were in use when it was made, numbered from 0, with a block on each.
 
@@ -34,11 +39,23 @@ class Crew(Protocol):
 
     addresses: list[int]  # by worker, for a `Post`
 
-    def store(self, batches: Iterable[dict[int, Update]], what: str = "set-up") -> None:
-        """Build the blocks from updates by worker, and return once all have been applied.
+    def store(
+        self,
+        batches: Iterable[dict[int, Update]],
+        what: str = "set-up",
+        demand: Tolerance | None = None,
+    ) -> bool:
+        """Build the blocks from updates by worker, and say whether all have been applied.
 
-        When a batch is asked for, the batch before last has arrived, so its memory is free.
+        When a batch is asked for, the memory of the batch before last is free.
+
+        It waits for no workers that ``demand`` tolerates. They get copies of their updates during
+        later calls, and are stragglers until then. One that was on its way with large arrays is
+        applied twice in a row, the first time with whatever those arrays then hold.
         """
+
+    def present(self, demand: Tolerance) -> list[int]:
+        """Return the workers that answer, and leave the rest out of all later rounds."""
 
     def run(self, request: Any, collector: Collector, *, again: bool = False) -> None:
         """Put ``request`` to the blocks, until ``collector`` has enough.
@@ -82,6 +99,27 @@ class Movable(Protocol):
         """Set up on the workers now in use. If that or the body fails, stay as before."""
 
 
+class Change(NamedTuple):
+    workers: list[int]  # for `Runtime.using`
+    shares: tuple[float, ...] | None  # of the plain work, if unequal; their mean is 1
+
+
+class Keeper(Protocol):
+    """Tells one driver when a move would pay."""
+
+    def watch(self, crews: list[Crew], demand: Tolerance, set_up_seconds: float) -> None:
+        """Follow these crews from now on. They have the same workers."""
+
+    def restless(self) -> bool:
+        """Say, at almost no cost, whether it is time to ask for advice."""
+
+    def advise(self) -> Change | None: ...
+
+    def moved(self, change: Change) -> None: ...
+
+    def refuse(self, change: Change) -> None: ...
+
+
 class Runtime(Protocol):
     turn: RLock  # while a thread holds it, no other uses the workers or changes them
 
@@ -101,6 +139,15 @@ class Runtime(Protocol):
         """Likewise with the present ones. It is quick if they have not changed."""
 
     def crew(self) -> Crew: ...
+
+    def keeper(self) -> Keeper | None:
+        """Return None if workers are neither lost nor steadily slow on this kind of pool."""
+
+    def sound(self) -> tuple[list[int], int]:
+        """Return the workers in use that are not known to be lost, and how many are."""
+
+    def using(self, workers: list[int] | None) -> AbstractContextManager[None]:
+        """Within this, only these workers are in use. Hold the ``turn``."""
 
     def setting_up(self) -> AbstractContextManager[None]:
         """Rounds within this are part of a set-up: not paced, counted or recorded."""

@@ -91,7 +91,7 @@ def test_a_late_error_is_raised_on_closing(tmp_path):
 
 def test_killed_workers_are_stragglers_up_to_a_point(caplog):
     with LocalPool(4) as pool:
-        pids, coded = worker_pids(pool), CodedMatrix(pool, A, stragglers=2, pieces=1)
+        pids, coded = worker_pids(pool), CodedMatrix(pool, A, stragglers=2, pieces=1, adapt=False)
         for pid in pids[:2]:
             os.kill(pid, signal.SIGKILL)
             assert_product(coded @ X, A, X)
@@ -125,8 +125,8 @@ def test_set_up_times_out_and_closing_ends_a_frozen_worker(monkeypatch):
     with LocalPool(3, timeout=1, grace=0.1) as pool:
         pids = worker_pids(pool)
         monkeypatch.setattr(patience, "LEAST_SETUP_TIMEOUT", 0)
-        stop(pids[1:2])
-        with pytest.raises(RoundTimeout, match=r"set-up timed out .* worker 1 "):
+        stop(pids[1:])  # one more than it can do without
+        with pytest.raises(RoundTimeout, match=r"set-up timed out .* worker 1 .* worker 2 "):
             CodedMatrix(pool, A)
     assert not any(map(psutil.pid_exists, pids))
 

@@ -129,7 +129,7 @@ class CodedDifferences(Resident):
             }
             share = Share(held, own, layout.piece_cost)
             blocks[worker] = DifferencesBlock(self._func, space, share, rows)
-        self._crew.store([blocks])
+        self._crew.store([blocks], demand=demand)
         pieces = max(map(len, layout.held))
         return [Coding("CodedDifferences", self._name, layout.rate, demand.tolerance, pieces)]
 

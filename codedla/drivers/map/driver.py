@@ -148,7 +148,7 @@ class CodedMap(Resident):
             w: MapBlock(func, func if code is None else code.function(w % code.n, func))
             for w in range(plan.workers)
         }
-        self._crew.store([blocks])
+        self._crew.store([blocks], demand=plan)
         rate = 1 / (plan.lost + 1) if code is None else code.k / code.n
         return [Coding("CodedMap", self._name, rate, plan.tolerance)]
 

@@ -22,15 +22,16 @@ from codedla.drivers.matrix.stored import Progress, Stored
 from codedla.drivers.matrix.symmetry import Symmetry
 from codedla.drivers.operands import batches
 from codedla.drivers.operands.operand import Operand, dense
-from codedla.drivers.resident import Resident
+from codedla.drivers.adaptive import Adaptive
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
 
 _NAMES = (*schemes.SCHEMES, "short-dot")
+_AGREEMENT = 1e-7
 
 
-class CodedMatrix(Resident, Editable):
+class CodedMatrix(Adaptive, Editable):
     """A matrix whose products do not wait for stragglers.
 
     Each entry of a product is right to 1e-10 (1e-4 if the result is of single precision) times
@@ -70,6 +71,9 @@ class CodedMatrix(Resident, Editable):
     check : bool or "always"
         Test products for silent corruption, and correct them if ``stragglers`` allows. True tests
         as many as 2% of the time pays for. The exact and short-dot codes are not tested.
+    adapt : bool
+        Between products, rebuild a lost worker's pieces on the others, and let shares follow the
+        workers' speeds. Each move costs a set-up.
 
     Examples
     --------
@@ -97,6 +101,7 @@ class CodedMatrix(Resident, Editable):
         dtype: DTypeLike | None = None,
         progress: Callable[[float], object] | None = None,
         check: bool | str = True,
+        adapt: bool = True,
     ) -> None:
         runtime.of(pool)
         if progress is not None:
@@ -118,7 +123,8 @@ class CodedMatrix(Resident, Editable):
             raise ValueError("privacy needs code='exact', and one piece on each worker")
         result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
         LinearOperator.__init__(self, result, source.shape)
-        Resident.__init__(self, pool, progress, not isinstance(source, Operand))
+        users_code, adapt = not isinstance(source, Operand), adapt and code != "uncoded"
+        Adaptive.__init__(self, pool, progress, users_code, adapt=adapt, spare=stragglers)
 
     @classmethod
     def from_parts(
@@ -163,7 +169,24 @@ class CodedMatrix(Resident, Editable):
         demand = schemes.check(self._code, hosts, stragglers, slow_nodes, errors, _NAMES)
         return dataclasses.replace(schemes.with_privacy(demand, privacy), pieces=pieces)
 
+    def _adapted(self, hosts: list[str], shares: tuple[float, ...] | None) -> Demand:
+        if shares and not all(product.follows_shares for product in self._products):
+            raise ValueError(f"code={self._code!r} has equal shares")
+        return dataclasses.replace(self._plan(hosts), shares=shares)
+
+    def _witness(self) -> Array | None:
+        if isinstance(self._source, Operand):
+            return None
+        return self._multiply(np.random.default_rng(0).uniform(-1, 1, (self.shape[1], 1)))
+
+    def _confirm(self, witness: Array | None) -> None:
+        if witness is not None:
+            gap = np.abs(self._witness() - witness).max(initial=0)
+            if not gap <= _AGREEMENT * np.abs(witness).max(initial=0):
+                raise ValueError("the matrix's source gives other entries than it did before")
+
     def _set_up(self, plan: Demand, data: Progress | None) -> list[Coding]:
+        self._demand = plan
         wish = sources.Wish(self._code, self._automatic, plan, self._adjoint_too)
         choice = sources.route(self._source, wish, self._runtime, self._new_crew)
         self._source, source, self._transposes = choice.kept, choice.reads, choice.transposes
@@ -236,6 +259,7 @@ class CodedMatrix(Resident, Editable):
     def __matmul__(self, x: Any) -> Any:
         if type(x) is np.ndarray and x.shape == self.shape[1:]:  # SciPy's checks take microseconds
             with self._runtime.turn:
+                self._tend()
                 return self._product(0).multiply(x[:, None])[:, 0]
         return super().__matmul__(x)
 
@@ -271,6 +295,7 @@ class CodedMatrix(Resident, Editable):
 
     def _multiply(self, X: Array, index: int = 0) -> Array:
         with self._runtime.turn:
+            self._tend()
             return self._product(index).multiply(X)
 
     def _matvec(self, x: Array) -> Array:

@@ -79,7 +79,7 @@ class Product(Stored):
                 yield batch.updates
                 progress(batch.done)
 
-        self._crew.store(updates())
+        self._crew.store(updates(), demand=self._demand)
 
     def _check_memory(self, growth: float = 1.0) -> None:
         pieces = Counter[str]()

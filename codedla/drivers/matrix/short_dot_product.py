@@ -60,7 +60,7 @@ class ShortDotProduct(Stored):
 
     def store(self, A: Operand, progress: Progress) -> Coding:
         if self.rows and self.columns:
-            self._crew.store(self._updates(A, progress))
+            self._crew.store(self._updates(A, progress), demand=self._demand)
         return Coding("CodedMatrix", "short-dot", self._code.rate, self._demand.tolerance)
 
     def _updates(self, A: Operand, progress: Progress) -> Iterator[dict[int, Update]]:

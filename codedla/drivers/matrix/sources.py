@@ -81,7 +81,7 @@ def route(source: Source, wish: Wish, runtime: Runtime, new_crew: Callable[[], C
         return Choice(SparseProduct, wish.code_of_copies, source, source)
     kind = _KINDS.get(wish.code, DenseProduct)
     file = source.file if kind is DenseProduct and runtime.route == "direct" else None
-    if file and all_see(runtime.crew(), file):
+    if file and all_see(runtime.crew(), file, wish.demand):
         return Choice(ParallelProduct, wish.code, file, source)
     return Choice(kind, wish.code, source, source)
 

@@ -121,27 +121,28 @@ class TreeCollector(SumCollector):
 
 
 class PartsCollector(Collector):
-    """Gets the parts back from the workers that hold them."""
+    """Gets the parts, or their ``digests``, from the workers that hold them."""
 
     costly_extras = True
 
-    def __init__(self, held: list[list[int]]) -> None:
-        self._held = held
+    def __init__(self, held: list[list[int]], digests: bool = False) -> None:
+        self._held, self._digests = held, digests
         self._first = {part: w for w, parts in enumerate(held) for part in parts}
-        self._found: dict[int, Any] = {}
+        self.found: dict[int, Any] = {}
 
     def request(self, worker: int) -> Recall:
-        return Recall([part for part in self._held[worker] if self._first[part] == worker])
+        own = [part for part in self._held[worker] if self._first[part] == worker]
+        return Recall(own, self._digests)
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
-        self._found[piece] = value
+        self.found[piece] = value
         return True
 
     def enough(self, finished: int) -> bool:
-        return len(self._found) == len(self._first)
+        return len(self.found) == len(self._first)
 
     def wanted(self, worker: int) -> list[int]:
-        return [part for part in self._held[worker] if part not in self._found]
+        return [part for part in self._held[worker] if part not in self.found]
 
     def parts(self) -> list[Any]:
-        return [pickle.loads(self._found.pop(part).data) for part in range(len(self._first))]
+        return [pickle.loads(self.found.pop(part).data) for part in range(len(self._first))]

@@ -12,12 +12,14 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import schemes
+from codedla.codes.gradient import copies, moved
 from codedla.codes.gradient import schemes as gradient_schemes
 from codedla.codes.gradient.code import GradientCode
 from codedla.codes.gradient.copies import Copies
 from codedla.codes.gradient.tree import Tree
 from codedla.codes.layout import Demand
-from codedla.drivers.resident import Resident, in_turn
+from codedla.drivers.resident import in_turn
+from codedla.drivers.adaptive import Adaptive
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.collector import PartsCollector, SumCollector, TreeCollector
 from codedla.drivers.sum.summands import Summand
@@ -30,6 +32,7 @@ from codedla.pools.wire import payloads
 from codedla.pools.work import PerWorker, Update
 
 _TURNS = 8  # in which a worker gets its own share
+_LEAST_GAIN = 0.98  # a new round's length over the old, for shares to move
 
 
 class _Placement(NamedTuple):
@@ -39,7 +42,7 @@ class _Placement(NamedTuple):
     held: list[list[int]]  # each worker's parts
 
 
-class CodedSum(Resident):
+class CodedSum(Adaptive):
     """``f(x)`` is the sum of ``func(x, part)`` over all parts, whoever answers.
 
     Parameters
@@ -66,6 +69,9 @@ class CodedSum(Resident):
         How many whole hosts may never answer, instead of the stragglers.
     slowdown : float
         For ``code="partial"``: how many times slower a straggler is expected to be.
+    adapt : bool
+        Between calls, rebuild a lost worker's parts on the others, and let shares follow the
+        workers' speeds. Each move costs a set-up, in which ``load`` runs again.
 
     Attributes
     ----------
@@ -93,6 +99,7 @@ class CodedSum(Resident):
         fanout: int | None = None,
         slow_nodes: int = 0,
         slowdown: float = 2.0,
+        adapt: bool = True,
     ) -> None:
         runtime.of(pool)
         _checks.function("func", func)
@@ -113,11 +120,14 @@ class CodedSum(Resident):
         self._count = len(parts)
         self._asked = stragglers, slow_nodes
         self._slowdown = slowdown
+        self._loads = load is not None
         self._functions = payloads.snapshot((func, load))
         # For a resize. Otherwise the workers have copies of the parts as they are, to give back.
         self._parts = payloads.snapshot(parts) if load is not None or inexact else None
         self.error = 0.0
-        super().__init__(pool, parts)
+        # The others would give other bits after a move, or do without more than a set-up can.
+        movable = not (inexact or fanout or self._name == "fractional")
+        super().__init__(pool, parts, adapt=adapt and movable, spare=stragglers)
 
     def _plan(self, hosts: list[str]) -> _Placement:
         demand = schemes.check(self._name, hosts, *self._asked, 0, gradient_schemes.NAMES)
@@ -125,17 +135,33 @@ class CodedSum(Resident):
         if demand.stragglers >= fanout:
             raise ValueError(f"stragglers={demand.stragglers} must be less than fanout={fanout}")
         top = dataclasses.replace(demand, hosts=demand.hosts[:fanout])
-        code = gradient_schemes.build(self._name, top, self._count, self._slowdown)
-        held = [[i for chunk in each.chunks() for i in code.chunks[chunk]] for each in code.duties]
+        if fanout == len(hosts) and self._name in ("repetition", "uncoded"):
+            code: GradientCode = copies.movable(demand, self._count)
+        else:
+            code = gradient_schemes.build(self._name, top, self._count, self._slowdown)
         if fanout == len(hosts):
-            return _Placement(demand, code, None, held)
-        tree = Tree(len(hosts), demand.stragglers, held)
+            return _Placement(demand, code, None, _held(code))
+        tree = Tree(len(hosts), demand.stragglers, _held(code))
         return _Placement(demand, code, tree, [tree.held(worker) for worker in range(len(hosts))])
+
+    def _adapted(self, hosts: list[str], shares: tuple[float, ...] | None) -> _Placement:
+        plan = self._plan(hosts)
+        if not isinstance(self._code, Copies):
+            if shares is not None:
+                raise ValueError(f"code={self._name!r} has equal shares")
+            return plan
+        demand = dataclasses.replace(plan.demand, shares=shares)
+        code = moved.moved(self._code, demand)
+        if shares and moved.slowest(code, shares) > _LEAST_GAIN * moved.slowest(self._code, shares):
+            raise ValueError("the parts are too few")
+        return _Placement(demand, code, None, _held(code))
 
     def _set_up(self, plan: _Placement, data: list[Any]) -> list[Coding]:
         self._demand, self._code, self._tree, self._held = plan
         self._crew = self._new_crew()
-        self._crew.store(self._updates(data))
+        exact = self._name not in gradient_schemes.INEXACT  # so others hold a late worker's parts
+        if not self._crew.store(self._updates(data), demand=self._demand if exact else None):
+            self._confirm(self._witness())
         rate = self._count / sum(map(len, self._held))
         pieces = max(len(each.own) + len(each.extra) for each in self._code.duties)
         return [Coding("CodedSum", self._name, rate, self._demand.tolerance, pieces)]
@@ -172,9 +198,26 @@ class CodedSum(Resident):
         self._crew.run(PerWorker(parts.request), parts)
         return parts.parts()
 
+    def _witness(self) -> dict[int, int] | None:
+        """Return a digest of each loaded part. A worker that loads it later may find it changed."""
+        if not self._loads:
+            return None
+        digests = PartsCollector(self._held, digests=True)
+        self._crew.run(PerWorker(digests.request), digests)
+        return digests.found
+
+    def _confirm(self, witness: dict[int, int] | None) -> None:
+        if witness is not None:
+            updates: dict[int, Update] = {
+                worker: partial(SumBlock.confirm, digests={part: witness[part] for part in held})
+                for worker, held in enumerate(self._held)
+            }
+            self._crew.store([updates], demand=self._demand)
+
     @in_turn
     def __call__(self, x: Any) -> Any:
         """Return the sum at ``x``, which may be anything that can be pickled."""
+        self._tend()
         total = self._round(self._code, x)
         if total is None:
             assert self._code.fallback is not None
@@ -202,6 +245,10 @@ class CodedSum(Resident):
     def _check_tree(self) -> None:
         if (dead := self._crew.dead()) and self._tree and not self._tree.survives(dead):
             raise self._crew.death_error()
+
+
+def _held(code: GradientCode) -> list[list[int]]:
+    return [[i for chunk in each.chunks() for i in code.chunks[chunk]] for each in code.duties]
 
 
 def _numbers(request: Any) -> TypeGuard[Array]:

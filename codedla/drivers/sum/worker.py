@@ -9,6 +9,7 @@ import numpy as np
 from codedla._checks import Array, Unchanged
 from codedla.codes.gradient.code import Duties, Weights
 from codedla.drivers.sum import summands
+from codedla.drivers.sum.digest import digest
 from codedla.drivers.sum.summands import Summand
 from codedla.pools.wire import payloads
 from codedla.pools.work import Step, Work
@@ -40,6 +41,7 @@ class Recall(NamedTuple):
     """A request for the parts themselves. Each is a piece."""
 
     own: list[int]
+    digests: bool  # in their place
 
 
 class Weighted(NamedTuple):
@@ -77,6 +79,12 @@ class SumBlock:
         self._loaded.check()
         return self
 
+    def confirm(self, digests: dict[int, int]) -> "SumBlock":
+        for number, expected in digests.items():
+            if digest(self._parts[number]) != expected:
+                raise ValueError(f"load gives other data for part {number} than it did before")
+        return self
+
     def own(self, request: Array | Request | Recall) -> Work:
         if isinstance(request, Recall):
             return self.extra(request, request.own)
@@ -84,9 +92,8 @@ class SumBlock:
 
     def extra(self, request: Array | Request | Recall, wanted: list[int]) -> Work:
         if isinstance(request, Recall):
-            return (
-                Step(i, payloads.snapshot(self._parts[i]), 0.0, i == wanted[-1]) for i in wanted
-            )
+            form = digest if request.digests else payloads.snapshot
+            return (Step(i, form(self._parts[i]), 0.0, i == wanted[-1]) for i in wanted)
         return self._steps(request, lambda duties: {piece: duties.extra[piece] for piece in wanted})
 
     def _steps(

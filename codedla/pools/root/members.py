@@ -15,6 +15,8 @@ class Members:
         self.crowded = False  # those in use share cores
         self.own_cores: set[int] = set()  # the ranks that share none, not even with the root
         self.dead: set[int] = set()
+        self.lost: set[int] = set()  # silent for so long that a driver has left them out
+        self.losses = 0  # grows with each death or exclusion, so that drivers look at once
         self.gone: set[int] = set()  # said Bye
 
     def unheard(self) -> list[int]:

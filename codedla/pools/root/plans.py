@@ -87,10 +87,10 @@ class Plan:
         self._request = np.ndarray(*self._form, self._order, ORDER.size)
         edges = itertools.accumulate(self._lengths, initial=0)
         slots = [self._memory[start:stop] for start, stop in itertools.pairwise(edges)]
-        self._stamps = struct.Struct("<" + "".join(f"qq{n - STAMP.size}x" for n in self._lengths))
+        self._stamps = struct.Struct("<" + "".join(f"qif{n - STAMP.size}x" for n in self._lengths))
         self.collector = collector
         for worker, slot in zip(self.shares, slots, strict=True):
-            STAMP.pack_into(slot, 0, -1, 0)
+            STAMP.pack_into(slot, 0, -1, 0, 0)
             for piece, value in self.values(worker, slot).items():
                 collector.add(numbers[worker], piece, value)
         exchange = link.exchange([worker + 1 for worker in self.shares], self._order, slots)
@@ -143,7 +143,10 @@ class Plan:
     def overruns(self, serial: int) -> int | None:
         """Return how many pieces overran their pace; or None if some share is empty."""
         stamps = self._stamps.unpack_from(self._memory)
-        return sum(stamps[1::2]) if stamps[::2].count(serial) == len(self.shares) else None
+        return sum(stamps[1::3]) if stamps[::3].count(serial) == len(self.shares) else None
+
+    def paces(self) -> list[float]:
+        return list(self._stamps.unpack_from(self._memory)[2::3])
 
 
 class Plans:

@@ -38,6 +38,7 @@ def choose(root: Root, count: int) -> list[int]:
     members = root.members
     everyone = dict.fromkeys([*members.in_use, *range(members.launched)])
     alive = [worker for worker in everyone if worker not in members.dead]
+    alive.sort(key=members.lost.__contains__)  # nobody waits for those
     if count > len(alive):
         died = f", and {len(members.dead)} of them died" if members.dead else ""
         launched = counted(members.launched, "was launched", "were launched")

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from codedla._errors import CodedlaError
-from codedla.pools.report import Tally, WorkerTally
+from codedla.pools.report import Report, Tally, WorkerTally
+from codedla.pools.root.backlog import Backlog, Entry
 from codedla.pools.root.failures import Failures
 from codedla.pools.root.members import Members
 from codedla.pools.root.orders import Orders
@@ -52,6 +53,7 @@ class Root:
         self.link, self.settings = link, settings
         self.members = Members(settings.workers)
         self.orders = Orders()
+        self.backlog = Backlog()
         self.failures = Failures(self.members)
         self.tally = Tally(settings.emulate is not None)
         self.recorder: Recorder | None = None
@@ -93,9 +95,11 @@ class Root:
     def surround(self, surroundings: Surroundings) -> None:
         """Have workers do all later orders in these."""
         if not surroundings == self.surroundings == self._first_surroundings:
-            message = Surround(surroundings.since(self._first_surroundings))
-            self._untold = dict.fromkeys(range(self.members.launched), message)
+            self._untold = dict.fromkeys(range(self.members.launched), self._news(surroundings))
             self.surroundings = surroundings
+
+    def _news(self, surroundings: Surroundings) -> Surround:
+        return Surround(surroundings.since(self._first_surroundings))
 
     @contextlib.contextmanager
     def call(self) -> Iterator[int]:
@@ -128,6 +132,8 @@ class Root:
         for key in self.orders.collect_drops(self.members.dead):
             if key in self.plans:
                 self.plans.pop(key).close()
+            for worker in list(self.backlog.unsent):
+                self.backlog.drop(worker, key)
 
     def launch(self, plan: Plan) -> None:
         """Send a planned round's orders. They are recorded only if it comes to a `hand_over`."""
@@ -149,6 +155,22 @@ class Root:
 
     def order_store(self, worker: int, serial: int, key: int | None, update: Payload) -> None:
         self.send(worker, Store(serial, self.orders.issue(worker, serial), key), update)
+
+    def post(self, worker: int, entry: Entry) -> None:
+        """Send an update now, or as soon as the worker has acknowledged all that came before."""
+        if worker not in self.members.dead:
+            self.backlog.unsent[worker].append(entry)
+            self._feed(worker)
+
+    def _feed(self, worker: int) -> None:
+        if worker in self.orders.owing:
+            return
+        entry = self.backlog.take(worker)
+        if moved := entry.surroundings != self.surroundings:
+            self._untold[worker] = self._news(entry.surroundings)
+        self.order_store(worker, entry.serial, entry.key, entry.payload)
+        if moved:
+            self._untold[worker] = self._news(self.surroundings)
 
     def send_drops(self) -> None:
         """Have abandoned blocks freed: now where a worker is free, and later elsewhere."""
@@ -190,6 +212,8 @@ class Root:
             if isinstance(message, Reply | Share | Erased):
                 replies.append((rank - 1, message, payload))
         self.torn = False
+        for worker in list(self.backlog.unsent):
+            self._feed(worker)
         return replies
 
     def _enter_link(self) -> None:
@@ -198,8 +222,12 @@ class Root:
         self.torn = True
 
     def _note(self, worker: int, message: Any) -> None:
+        self.members.lost.discard(worker)
         if isinstance(message, Reply | Failure | Erased):
             self.orders.acknowledge(worker, message.serial)
+            entry = self.backlog.sent.get(worker)
+            if entry is not None and entry.serial == message.serial:
+                message = self._note_update(worker, self.backlog.sent.pop(worker), message)
         match message:
             case Reply():
                 self.tally.pieces += len(message.pieces)
@@ -224,7 +252,24 @@ class Root:
             case Death() if worker not in self.members.gone:
                 self._note_death(worker, message)
 
+    def _note_update(self, worker: int, entry: Entry, answer: Any) -> Any:
+        """Return the answer, unless it is a failure that no caller need hear of."""
+        if not isinstance(answer, Failure):
+            return answer
+        if entry.doubtful:
+            return None
+        if entry.on_failure is None:
+            return answer
+        # Others hold the same data and had no trouble. The caller may have removed it since.
+        name = self.members.names([worker])
+        log.warning("%s is left out, since its late set-up raised %s", name, answer.summary)
+        self.backlog.drop(worker, entry.key)
+        entry.on_failure(worker)
+        return None
+
     def _note_death(self, worker: int, death: Death) -> None:
+        self.backlog.forget(worker)
+        self.members.losses += 1
         self.members.dead.add(worker)
         if worker < len(self.tally.workers):
             self.tally.workers[worker].dead = True
@@ -233,6 +278,11 @@ class Root:
             self.failures.note_crash(worker, text)
         else:
             log.warning("%s, and now counts as a straggler", text)
+
+    def report(self) -> Report:
+        for each in self.tally.workers:
+            each.joining = each.worker in self.backlog.sent or each.worker in self.backlog.unsent
+        return self.tally.report()
 
     def wait(self, patience: Patience, awaited: Callable[[], list[int]]) -> None:
         while awaited():
@@ -245,6 +295,7 @@ class Root:
             if self.closed:
                 return
             self.closed = True
+            self.backlog.unsent.clear()
             self.unsettled = _SETTLING_ROUNDS
             while self.plans:
                 self.plans.popitem()[1].close()

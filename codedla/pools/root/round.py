@@ -6,6 +6,7 @@ Drivers number a crew's workers from 0, and this module turns that to and from t
 import enum
 import math
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from codedla._errors import CodedlaError, DecodeError, RoundTimeout
@@ -24,7 +25,7 @@ class Setting(NamedTuple):
     """All that a round knows beforehand, but for its request and its collector."""
 
     crew: list[int]
-    excluded: frozenset[int]
+    excluded: set[int]
     task: Task
     start: float
     paces: list[float] | None  # each worker's emulated seconds for a share
@@ -63,6 +64,7 @@ class Round:
         self._in[_State.BUSY] = dict.fromkeys(self._crew)
         self._erased: dict[int, str] = {}
         self._deaths = 0
+        self._paces: dict[int, float] = {}  # seconds for 1/n of the job
         self._finishers: list[int] = []
         self._given: dict[int, set[int]] = {}  # the pieces that each worker has sent
         self._cheap = not (collector.costly_extras or setting.crowded or root.link.route is None)
@@ -74,8 +76,6 @@ class Round:
         self.helped = False  # some redundant work was started
         self.misfit = False  # a share was not as planned
         self.lesson: Lesson | None = None  # set it to have it filled in, if a plan would suit
-        for worker in setting.excluded:
-            self._move(worker, _State.LOST)
 
     def take_over(self, plan: Plan, overdue: bool) -> None:
         """Go on with a planned round, whose shares the link will deliver."""
@@ -114,6 +114,17 @@ class Round:
     def absent(self) -> frozenset[int]:
         """Return those who did not finish their own shares."""
         return frozenset(self._crew).difference(self._finishers)
+
+    def paces(self, seconds: float, shares: Sequence[float] | None) -> list[float]:
+        """Return each worker's seconds for 1/n of the job, or 0 if it took no part.
+
+        One that was cut off before it sent anything took longer than the round.
+        """
+        emulated, shares = self._setting.paces or [0.0], shares or [1.0] * len(self._crew)
+        for worker in self._those(_State.OWN, _State.SUSPECT):
+            if emulated[worker % len(emulated)] < math.inf:
+                self._paces.setdefault(worker, seconds / shares[self._numbers[worker]])
+        return [self._paces.get(worker, 0.0) for worker in self._crew]
 
     def was_late(self) -> bool:
         return self.helped and (self._overdue or self._working() > 0)
@@ -164,6 +175,8 @@ class Round:
 
     def _offer(self, worker: int) -> None:
         orders = self._root.orders
+        if worker in self._setting.excluded:
+            self._move(worker, _State.LOST)
         if worker not in self._in[_State.BUSY] or worker in orders.owing:
             return
         payload: Payload = []
@@ -191,6 +204,8 @@ class Round:
             self._erased[worker] = reply.cause
             self._move(worker, _State.LOST)
         else:
+            if reply.work and reply.stage <= Stage.HELD:
+                self._paces[worker] = (time.monotonic() - self._setting.start) / reply.work
             for piece, value in zip(reply.pieces, unpack(payload) if payload else [], strict=True):
                 self._add(worker, piece, value, own=reply.stage <= Stage.HELD)
             if reply.stage == Stage.HELD:
@@ -200,10 +215,11 @@ class Round:
 
     def _take_share(self, worker: int, payload: Payload) -> None:
         assert self._plan is not None
-        serial, overruns = STAMP.unpack_from(payload[0]) if payload else (None, 0)
+        serial, overruns, pace = STAMP.unpack_from(payload[0]) if payload else (None, 0, 0)
         if serial != self._task.serial:  # ordinary replies follow, or a failure
             self.misfit = True
             return
+        self._paces[worker] = pace
         values = self._plan.values(worker, payload[0])
         self._root.tally.pieces += len(values)
         self._root.tally.overruns += overruns

@@ -2,10 +2,12 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from codedla import _balance
 from codedla._checks import Array
 from codedla._lateness import History, Usual
 from codedla.pools.root.plans import Lesson, Occasion, Plan, Plans
@@ -30,7 +32,11 @@ class Roster:
     workers: list[int]
     key: int | None = None  # of its blocks, once they are stored
     usual: Usual = field(default_factory=Usual)
-    excluded: frozenset[int] = _NOBODY  # for their wrong replies
+    excluded: set[int] = field(default_factory=set)  # their blocks are missing or wrong
+    faulty: set[int] = field(default_factory=set)  # those of them that should get no other
+    paces: deque[list[float]] | None = None  # of recent rounds, if someone watches them
+    shares: tuple[float, ...] | None = None  # of the plain work, if unequal
+    left_out: Sequence[int] = ()  # by a repair. The report has them miss every round
 
 
 class Rounds:
@@ -38,21 +44,24 @@ class Rounds:
         self._root = root
         self._link = root.link if isinstance(root.link, PlanningLink) else None
         self._history = History()
-        self._counted = True  # or else they are part of a set-up
+        self.counted = True  # or else they are part of a set-up
         self._count = 0
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
         with self._root.call():
-            before, self._counted = self._counted, False
+            before, self.counted = self.counted, False
             try:
                 yield
             finally:
-                self._counted = before
+                self.counted = before
+
+    def last_seconds(self) -> float:
+        return self._history.last_seconds
 
     def run(self, roster: Roster, request: Any, collector: Collector, again: bool = False) -> None:
         with self._root.call() as serial:
-            self._complete(self._begin(roster, serial, request, collector, again), again)
+            self._complete(roster, self._begin(roster, serial, request, collector, again), again)
 
     def repeat(
         self, roster: Roster, request: Array, new: Callable[[], C], finish: Callable[[C], T]
@@ -72,7 +81,7 @@ class Rounds:
     def _begin(
         self, roster: Roster, serial: int, request: Any, collector: Collector, again: bool = False
     ) -> Round:
-        if self._counted and not again:
+        if self.counted and not again:
             self._count += 1
             if self._root.recorder is not None:
                 self._root.recorder.begin(serial, roster.workers[: collector.heard])
@@ -81,38 +90,50 @@ class Rounds:
 
     def _setting(self, roster: Roster, serial: int, start: float) -> Setting:
         task, paces = Task(serial, [], roster.key, None, self._gather()), self._paces()
-        crowded, counted = self._crowded(), self._counted
+        crowded, counted = self._crowded(), self.counted
         crew, excluded, usual = roster.workers, roster.excluded, roster.usual
         return Setting(crew, excluded, task, start, paces, crowded, counted, usual, self._history)
 
     def _paces(self) -> list[float] | None:
         paces = self._root.settings.emulate
-        if paces is None or not self._counted:
+        if paces is None or not self.counted:
             return None
         return paces[(self._count - 1) % len(paces)].tolist()
 
     def _crowded(self) -> bool:
-        paced = self._counted and self._root.settings.emulate is not None
+        paced = self.counted and self._root.settings.emulate is not None
         return self._root.members.crowded and not paced
 
     def _gather(self) -> float:
         return _CROWDED_GATHER_SECONDS if self._crowded() else _GATHER_SECONDS
 
-    def _complete(self, round_: Round, again: bool = False) -> float:
+    def _complete(self, roster: Roster, round_: Round, again: bool = False) -> float:
         seconds, tally = round_.run(), self._root.tally
-        if self._counted:
+        if self.counted:
             if again:
                 tally.add_round(self._history.last_seconds, -1)
                 seconds += self._history.last_seconds
             else:
                 tally.redundant_rounds += round_.helped
+                for worker in roster.left_out:
+                    tally.workers[worker].late_rounds += 1
             tally.add_round(seconds)
             self._history.note(seconds, round_.was_late())
+            if self._telling(seconds) and not again:
+                self._note_paces(roster, round_.paces(seconds, roster.shares))
         return seconds
+
+    def _telling(self, seconds: float) -> bool:
+        """Say whether such a round shows the workers' speeds."""
+        return seconds >= _balance.LEAST_ROUND_SECONDS and not self._crowded()
+
+    def _note_paces(self, roster: Roster, paces: list[float]) -> None:
+        if roster.paces is not None and min(paces) > 0:
+            roster.paces.append(paces)
 
     def _plans(self, roster: Roster) -> Plans | None:
         root = self._root
-        if self._link is None or roster.key is None or root.recorder or not self._counted:
+        if self._link is None or roster.key is None or root.recorder or not self.counted:
             return None
         if roster.key not in root.plans:
             root.plans[roster.key] = Plans(roster.key, roster.workers)
@@ -121,10 +142,10 @@ class Rounds:
     def _teach(self, roster: Roster, round_: Round, request: Array) -> None:
         """Complete a round, and keep what it shows."""
         if (plans := self._plans(roster)) is None:
-            self._complete(round_)
+            self._complete(roster, round_)
             return
         round_.lesson = lesson = Lesson()
-        lesson.seconds = self._complete(round_)
+        lesson.seconds = self._complete(roster, round_)
         absent = round_.absent()
         lesson.own = {w: lesson.own.get(w, {}) for w in roster.workers if w not in absent}
         if round_.misfit:
@@ -135,11 +156,12 @@ class Rounds:
 
     def _plan(self, roster: Roster, request: Array, new: Callable[[], Collector]) -> Plan | None:
         """Return the plan for a round now, unless someone in it is expected to be late."""
-        root, history, absent = self._root, self._history, roster.excluded
+        root, history, absent = self._root, self._history, _NOBODY
         if (plans := self._plans(roster)) is None or history.stormy:
             return None
-        if root.orders.owing or root.members.dead:
-            absent |= (root.orders.owing | root.members.dead).intersection(roster.workers)
+        if root.orders.owing or root.members.dead or roster.excluded:
+            away = root.orders.owing | root.members.dead | roster.excluded
+            absent = frozenset(away.intersection(roster.workers))
         occasion = request.shape, request.dtype, absent, root.settings.emulate is not None
         if (plan := plans.ready.get(occasion)) is None:
             assert self._link is not None
@@ -199,11 +221,15 @@ class Rounds:
         tally.bytes_received += plan.shares_bytes
         for worker, forms in plan.shares.items():
             tally.workers[worker].used_pieces += len(forms)
+        for worker in roster.left_out:
+            tally.workers[worker].late_rounds += 1
         if len(plan.shares) < len(roster.workers):
             tally.redundant_rounds += plan.redundant
             for worker in set(roster.workers).difference(plan.shares):
                 tally.workers[worker].late_rounds += 1
         else:
             roster.usual.seconds = seconds
+            if self._telling(seconds):
+                self._note_paces(roster, plan.paces())
         plan.usual.note(seconds)
         self._history.note(seconds, False)

@@ -2,12 +2,13 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from codedla.pools.hosts import Place
 from codedla.pools.root import roll_call
+from codedla.pools.root.keeper import RootKeeper
 from codedla.pools.root.root import Root
 from codedla.pools.root.rounds import Rounds
 from codedla.pools.root.storage import RootCrew
@@ -43,6 +44,28 @@ class RootRuntime:
 
     def crew(self) -> RootCrew:
         return RootCrew(self._root, self._rounds)
+
+    def keeper(self) -> RootKeeper | None:
+        return None if self.route is None else RootKeeper(self._root, self._rounds)
+
+    def sound(self) -> tuple[list[int], int]:
+        members = self._root.members
+        if members.lost:
+            with self._root.call():  # which reads whether they have answered since
+                pass
+        sound = [w for w in members.in_use if w not in members.dead and w not in members.lost]
+        return sound, len(members.in_use) - len(sound)
+
+    @contextlib.contextmanager
+    def using(self, workers: list[int] | None) -> Iterator[None]:
+        before = self._root.members.in_use
+        try:
+            if workers is not None:
+                self._root.use(workers)
+            yield
+        finally:
+            if workers is not None:
+                self._root.use(before)
 
     def record(self, codings: Iterable[Coding], setup_seconds: float) -> None:
         self._root.tally.setup_seconds += setup_seconds

@@ -13,7 +13,8 @@ from codedla._checks import Array
 
 ORDER_MARK = b"\x01"  # which no pickle begins with
 ORDER = struct.Struct("<cxxxiqq8x")  # the mark, the channel's number, the block's key, the serial
-STAMP = struct.Struct("<qq")  # a share's serial, and how many pieces overran their emulated time
+# A share's serial, how many pieces overran their emulated time, and its seconds for 1/n of the job.
+STAMP = struct.Struct("<qif")
 MOST_ORDER_BYTES = 2**21
 _ALIGNMENT = 16
 

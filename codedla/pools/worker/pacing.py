@@ -46,5 +46,5 @@ class Pacer:
             self._inbox.look(left)
 
 
-def cost_of(step: Step | float | None) -> float:
+def cost_of(step: Any) -> float:
     return step.cost if isinstance(step, Step) else step or 0.0

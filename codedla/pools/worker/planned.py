@@ -13,7 +13,7 @@ from codedla.pools.wire.messages import Channel, Task
 from codedla.pools.wire.payloads import allocate
 from codedla.pools.work import Block, DirectBlock, Step, Work
 from codedla.pools.worker.inbox import CutShort, Inbox
-from codedla.pools.worker.pacing import Pacer
+from codedla.pools.worker.pacing import Pacer, cost_of
 
 EMPTY = memoryview(b"")
 _LOOK_SECONDS = 4e-3  # a look for messages may give up the core
@@ -34,18 +34,20 @@ class PlannedShare:
         self._rooms = dict(zip(channel.values, rooms, strict=True))
         self.writers: list[Callable[[], object]] | None = None  # to be reset by an update
         self._look_at = 0.0
+        self._work = 0.0  # in shares of 1/n of the job
 
     def compute(self, block: Block, order: memoryview, serial: int) -> memoryview:
         """Return the share that answers an order."""
         self._order[:] = order[: len(self._order)]
-        overruns = 0
+        overruns, start = 0, time.monotonic()
         if self.writers is None:
             overruns = self._step_through(block)
         elif len(self.writers) == 1:
             self.writers[0]()
         else:
             self._write(self.writers)
-        STAMP.pack_into(self._share, 0, serial, overruns)
+        pace = (time.monotonic() - start) / self._work if self._work else 0.0
+        STAMP.pack_into(self._share, 0, serial, overruns, pace)
         return self._share
 
     def task(self) -> Task:
@@ -74,6 +76,7 @@ class PlannedShare:
         request, paced = self.request(), self._channel.pace_at is not None
         pacer = Pacer(self.task().pace if paced else None, self._inbox)
         self._look_at = time.monotonic() + _LOOK_SECONDS
+        self._work = 0.0
         overran = self._fill(block.own(request), pacer)
         if self._channel.wanted:
             overran += self._fill(block.extra(request, self._channel.wanted), pacer)
@@ -90,6 +93,7 @@ class PlannedShare:
         overran = []
         for step in work:
             late = pacer.spend_on(step)
+            self._work += cost_of(step)
             if isinstance(step, Step):
                 if not channels.write(step.value, self._rooms.get(step.piece, EMPTY)):
                     raise Misfit

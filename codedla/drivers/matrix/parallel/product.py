@@ -25,7 +25,7 @@ from codedla.drivers.matrix.parallel.worker import (
 from codedla.drivers.matrix.stored import Progress
 from codedla.drivers.operands.row_norms import unpacked
 from codedla.io.matrices.raw import RawFile
-from codedla.pools.runtime import Crew
+from codedla.pools.runtime import Crew, Tolerance
 from codedla.pools.wire import payloads
 from codedla.pools.work import PerWorker
 
@@ -36,12 +36,8 @@ _LEAST_COLUMN_BYTES = 1024  # with fewer, so would the checksum
 _READING = 0.3  # of the progress
 
 
-def all_see(crew: Crew, file: RawFile) -> bool:
-    return all(ask_all(crew, FileCheck(file), _live(crew)).values())
-
-
-def _live(crew: Crew) -> list[int]:
-    return sorted(set(range(len(crew.addresses))) - crew.dead())
+def all_see(crew: Crew, file: RawFile, demand: Tolerance) -> bool:
+    return all(ask_all(crew, FileCheck(file), crew.present(demand)).values())
 
 
 class ParallelProduct(DenseProduct):
@@ -56,7 +52,7 @@ class ParallelProduct(DenseProduct):
         return self.rows // self._demand.workers if whole_rows else self.rows
 
     def _send(self, A: Any, progress: Progress) -> None:
-        crew, live, workers = self._crew, _live(self._crew), self._demand.workers
+        crew, live, workers = self._crew, self._crew.present(self._demand), self._demand.workers
         slabs = dict(zip(live, self._slabs(A, len(live)), strict=True))
         addresses = {w: crew.addresses[w] for w in live}
         pickled = payloads.snapshot(self._layout)
