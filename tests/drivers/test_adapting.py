@@ -101,7 +101,7 @@ def test_a_faulty_worker_is_replaced(six):
 
 def test_a_worker_that_missed_a_set_up_by_mail_joins(six):
     with frozen(worker_pids(six)[:1]):
-        driver, check = job(six, "function")
+        check = job(six, "function")[1]
         check()
     before = column(six, "used_pieces")[0]
     until(lambda: (check(), column(six, "used_pieces")[0] > before)[1])
@@ -143,7 +143,7 @@ def test_a_driver_that_does_not_adapt_stays(six):
     assert len(fixed._crews[0].addresses) == 6
 
 
-@pytest.mark.parametrize("kind", ["sum"])
+@pytest.mark.parametrize("kind", ["sum", "dense"])
 def test_shares_follow_steady_speeds(kind):
     with codedla.LocalPool(3, emulate=[0.01, 0.01, 0.02]) as pool:
         driver, check = job(pool, kind)

@@ -13,6 +13,7 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla.codes import schemes
 from codedla.codes.layout import Demand
+from codedla.drivers.adaptive import Adaptive
 from codedla.drivers.matrix import recall, sources, symmetry
 from codedla.drivers.matrix.editable import Editable
 from codedla.drivers.matrix.float_product import FloatProduct
@@ -22,7 +23,6 @@ from codedla.drivers.matrix.stored import Progress, Stored
 from codedla.drivers.matrix.symmetry import Symmetry
 from codedla.drivers.operands import batches
 from codedla.drivers.operands.operand import Operand, dense
-from codedla.drivers.adaptive import Adaptive
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
@@ -220,9 +220,10 @@ class CodedMatrix(Adaptive, Editable):
         def take() -> None:
             self._source = source()
 
-        plan = self._plan(runtime.hosts(self._runtime))
-        with self._runtime.setting_up(), self._settling(plan, take):
-            pass
+        with self._runtime.setting_up(), self._runtime.using(self._crews[0].addresses):
+            plan = self._plan(runtime.hosts(self._runtime))
+            with self._settling(plan, take):
+                pass
 
     def _recall(self) -> None:
         if not self._intact():

@@ -18,8 +18,8 @@ from codedla.codes.gradient.code import GradientCode
 from codedla.codes.gradient.copies import Copies
 from codedla.codes.gradient.tree import Tree
 from codedla.codes.layout import Demand
-from codedla.drivers.resident import in_turn
 from codedla.drivers.adaptive import Adaptive
+from codedla.drivers.resident import in_turn
 from codedla.drivers.sum import summands
 from codedla.drivers.sum.collector import PartsCollector, SumCollector, TreeCollector
 from codedla.drivers.sum.summands import Summand
@@ -125,8 +125,8 @@ class CodedSum(Adaptive):
         # For a resize. Otherwise the workers have copies of the parts as they are, to give back.
         self._parts = payloads.snapshot(parts) if load is not None or inexact else None
         self.error = 0.0
-        # The others would give other bits after a move, or do without more than a set-up can.
-        movable = not (inexact or fanout or self._name == "fractional")
+        # A move would change the others' bits, or they do without more than a set-up can.
+        movable = not (inexact or fanout or self._name in ("fractional", "uncoded"))
         super().__init__(pool, parts, adapt=adapt and movable, spare=stragglers)
 
     def _plan(self, hosts: list[str]) -> _Placement:
@@ -135,7 +135,7 @@ class CodedSum(Adaptive):
         if demand.stragglers >= fanout:
             raise ValueError(f"stragglers={demand.stragglers} must be less than fanout={fanout}")
         top = dataclasses.replace(demand, hosts=demand.hosts[:fanout])
-        if fanout == len(hosts) and self._name in ("repetition", "uncoded"):
+        if fanout == len(hosts) and self._name == "repetition":
             code: GradientCode = copies.movable(demand, self._count)
         else:
             code = gradient_schemes.build(self._name, top, self._count, self._slowdown)

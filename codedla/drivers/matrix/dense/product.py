@@ -174,4 +174,4 @@ class DenseProduct(StripedProduct):
 
     def _update(self, updates: dict[int, Update]) -> None:
         self._crew.replan()
-        self._crew.store([updates], "the edit")
+        self._crew.store([updates], "the edit", self._demand)
