@@ -81,8 +81,8 @@ class RootCrew:
 
     def replan(self) -> None:
         with self._root.call():
-            if self._roster.key in self._root.plans:
-                self._root.plans.pop(self._roster.key).close()
+            if self.roster.key in self._root.plans:
+                self._root.plans.pop(self.roster.key).close()
 
     def dead(self) -> set[int]:
         return self._numbers(self._root.members.dead) if self._root.members.dead else set()
