@@ -89,7 +89,9 @@ def main() -> None:
         header(f"on {SHAPE[0]} x {SHAPE[1]}", "ms", "against", "ratio")
         against = f"{ms['scatter']:.3g} to scatter, {ms['encoding']:.3g} to encode"
         row("set-up", set_up, against, at_most(set_up / plain, 1.2))
-        row(f"replacing {EDITED} rows", ms["update"], "set-up", at_most(ms["update"] / set_up, 0.05))
+        row(
+            f"replacing {EDITED} rows", ms["update"], "set-up", at_most(ms["update"] / set_up, 0.05)
+        )
         row(f"appending {EDITED} rows", ms["append"], "set-up", f"{ms['append'] / set_up:.2f}")
 
 

@@ -21,7 +21,7 @@ from support import (
 
 import codedla
 from codedla import CodedMatrix
-from codedla.drivers.matrix.dense import product, striped
+from codedla.drivers.matrix.dense import patches, product, striped
 from codedla.drivers.matrix.stored import Stored
 
 
@@ -72,6 +72,7 @@ IN_PLACE = [
 @pytest.mark.parametrize("options", IN_PLACE, ids=str)
 @pytest.mark.parametrize("dtype", [float, np.complex64])
 def test_dense_rows_change_in_place(five, monkeypatch, options, dtype):
+    monkeypatch.setattr(patches, "_LONG_ROW", 9)
     monkeypatch.setattr(product, "_BATCH_ENTRIES", 9 * 20)
     monkeypatch.setattr(striped, "_SLAB_ENTRIES", 9 * 20)
     A, random = graded((53, 9), dtype), np.random.default_rng(0)

@@ -204,13 +204,13 @@ class CodedMatrix(Adaptive, Editable):
             for each in sides
             for crew in [choice.crew or self._new_crew()]
         ]
-        self._intact = recall.watch(self._source, self._products[0])
 
         def advance(finished: int, done: float) -> None:
             if data is not None:
                 data((finished + done) / len(sides))
 
         codings = [self._products[i].store(A, partial(advance, i)) for i, A in enumerate(sides)]
+        self._intact = recall.watch(self._source, self._products[0])
         if self._symmetric and self._symmetry is None:
             product = self._products[0]
             self._symmetry = symmetry.of_products(product.multiply, product.rows, self.dtype)

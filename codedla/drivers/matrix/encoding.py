@@ -61,14 +61,21 @@ class Encoder:
         self._depth = max(1, min(self._height, entries // self._width))
 
     def batches(self, shares: list[Share]) -> Iterator[Batch]:
+        return itertools.chain(self.rooms(shares), self.whole_pieces(), self.slabs())
+
+    def rooms(self, shares: list[Share]) -> Iterator[Batch]:
         storage, height, columns = self._storage, self._height, self._A.shape[1]
         rooms: dict[int, Update] = {}
         for worker, share in enumerate(shares):
             rooms[worker] = storage.room(self._layout, share, (height, columns * len(self._layers)))
         yield Batch(rooms, 0.0)
+
+    def whole_pieces(self) -> Iterator[Batch]:
         if self._whole:
             yield Batch(dict(enumerate(map(self._whole_pieces, self._layout.held))), 0.0)
 
+    def slabs(self) -> Iterator[Batch]:
+        storage, height, columns = self._storage, self._height, self._A.shape[1]
         tops, lefts = range(0, height, self._depth), range(0, columns, self._width)
         corners = list(itertools.product(tops, lefts, range(len(self._layers))))
         # While one buffer is on its way, the other is filled.

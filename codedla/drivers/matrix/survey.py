@@ -14,7 +14,7 @@ from codedla.drivers.matrix.checksum import Checksum, row_weights
 from codedla.drivers.operands import row_norms
 from codedla.drivers.operands.operand import Operand
 
-_STRIP_BYTES = 2**22  # which are still in cache for their second reading
+_STRIP_BYTES = 2**20  # which are still in cache for their second reading
 
 
 class Survey(NamedTuple):
@@ -38,19 +38,36 @@ class Survey(NamedTuple):
 
 
 def of(A: Operand) -> Survey:
-    """A row that is not finite has NaN as its log, and spoils the checksum."""
+    """Raise unless A is finite."""
+    strips = _by_strip(A)
+    logs = row_norms.log_norms(A, None if strips is None else strips.squares)
+    weights = row_weights(row_norms.exponents(logs)[0], A.dtype)
+    if strips is not None and (strips.weights == weights)[logs > -np.inf].all():
+        return Survey(logs, Checksum(weights, strips.combination, A.dtype))
+    return Survey(logs, Checksum(weights, A.combine_rows(weights), A.dtype))
+
+
+class _Strips(NamedTuple):
+    squares: Array
+    weights: Array  # which are right but for rows near the ends of the range
+    combination: Array
+
+
+def _by_strip(A: Operand) -> _Strips | None:
+    """Return None unless some whole rows lie together in little memory."""
     rows, columns = A.shape
-    logs, weights = np.empty(rows), np.empty(rows)
-    combination = np.zeros(columns, np.promote_types(A.dtype, np.float64))
     height = _STRIP_BYTES // max(1, columns * A.dtype.itemsize)
-    by_strip = height > 0 and abs(A.values.strides[0]) >= abs(A.values.strides[1])
-    height = height if by_strip else max(1, rows)
-    for top in range(0, rows, height):
-        span = slice(top, min(top + height, rows))
-        strip = Operand(A.tile(span, slice(None))) if by_strip else A
-        logs[span] = row_norms.log_norms(strip)
-        exponents = row_norms.exponents(np.where(np.isnan(logs[span]), 0, logs[span]))[0]
-        weights[span] = row_weights(exponents, A.dtype, np.arange(span.start, span.stop))
-        with np.errstate(all="ignore"):
-            combination += strip.combine_rows(weights[span])
-    return Survey(logs, Checksum(weights, combination, A.dtype))
+    if not height or abs(A.values.strides[0]) < abs(A.values.strides[1]):
+        return None
+    squares = np.empty(rows)
+    weights = row_weights(np.zeros(rows, np.int16), A.dtype)
+    combination = np.zeros(columns, np.promote_types(A.dtype, np.float64))
+    with np.errstate(all="ignore"):
+        for top in range(0, rows, height):
+            span = slice(top, top + height)
+            strip = A.tile(span, slice(None))
+            squares[span] = row_norms.squares(A.dtype, strip)
+            norms = np.where(squares[span] > 0, np.sqrt(squares[span]), 1)
+            weights[span] *= np.exp2(-1 - np.floor(np.log2(norms)))
+            combination += weights[span] @ strip
+    return _Strips(squares, weights, combination)

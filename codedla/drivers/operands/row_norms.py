@@ -1,5 +1,8 @@
 """The size of each row of a matrix, found without overflow. It also finds NaN and infinity."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from codedla._checks import Array
@@ -11,17 +14,27 @@ _UNITS = 16
 _ZERO = -(2**15)
 _NOT_FINITE = 2**15 - 1
 
+_LONG_ROW = 256  # for which a call to BLAS pays
 
-def log_norms(A: Operand) -> Array:
-    """Return log2 of each row's 2-norm: -inf for zeros, and NaN unless the row is finite."""
+
+def squares(dtype: np.dtype[Any], tile: Array) -> Array:
+    """Return the sum of each row's squares, in this dtype's precision."""
+    tile = tile.astype(dtype, copy=False)
+    if tile.shape[1] >= _LONG_ROW and tile.strides[1] == tile.itemsize:
+        reals = tile.view(tile.real.dtype)
+        return (reals[:, None, :] @ reals[:, :, None]).ravel()
+    return np.sum([np.einsum("ij,ij->i", part, part) for part in real_parts(tile)], axis=0)
+
+
+def log_norms(A: Operand, sums: Array | None = None) -> Array:
+    """Return log2 of each row's 2-norm: -inf for zeros, and NaN unless the row is finite.
+
+    ``sums`` are the rows' `squares` in float64, if they are known. They are overwritten.
+    """
     limits = np.finfo(A.dtype)
-
-    def squares(tile: Array) -> Array:
-        tile = tile.astype(A.dtype, copy=False)
-        return np.sum([np.einsum("ij,ij->i", part, part) for part in real_parts(tile)], axis=0)
-
     with np.errstate(all="ignore"):
-        sums = A.reduce_rows(squares, np.add)
+        if sums is None:
+            sums = A.reduce_rows(partial(squares, A.dtype), np.add)
         # Zero, not finite, or so far from 1 that the squares may have overflowed or vanished.
         odd = np.flatnonzero(~((sums > float(limits.tiny / limits.eps**2)) & (sums < np.inf)))
         logs = np.log2(np.sqrt(sums, out=sums), out=sums)

@@ -6,14 +6,14 @@ from codedla._checks import Array
 from codedla.codes.codec import Codec
 from codedla.codes.layout import Layout
 from codedla.drivers.matrix.dense.striped import spans
-from codedla.drivers.matrix.dense.worker import Change, Patch
+from codedla.drivers.matrix.dense.worker import Patch
 from codedla.pools.work import Update
 
-_ALL = slice(None)
+_LONG_ROW = 512  # for which a step of Python is no matter
 
 
 class Patches:
-    """Rows come sorted by data piece and then by offset, in arrays that nobody changes later."""
+    """Rows come sorted by data piece and then by offset. Nobody changes the differences later."""
 
     def __init__(self, layout: Layout, codec: Codec, version: int) -> None:
         self._layout, self._codec, self._version = layout, codec, version
@@ -34,15 +34,15 @@ class Patches:
     def put_plain(self, pieces: Array, offsets: Array, rows: Array) -> None:
         for original, span in spans(pieces):
             for piece in self._copies.get(original, ()):
-                self._change(piece, offsets[span], rows[span])
+                self._put(piece, offsets[span], rows[span])
 
     def put_stripes(self, codeword: int, offsets: Array, plain: Array, scaled: Array) -> None:
         """Both have shape (k, offsets, columns)."""
         for original, rows in enumerate(plain, codeword * self._codec.k):
             for piece in self._copies.get(original, ()):
-                self._change(piece, offsets, rows)
+                self._put(piece, offsets, rows)
         for piece, rows in zip(self._parity(codeword), self._encoded(scaled), strict=True):
-            self._change(piece, offsets, rows)
+            self._put(piece, offsets, rows)
 
     def add_parity(self, pieces: Array, offsets: Array, differences: Array) -> None:
         codewords, members = np.divmod(pieces, self._codec.k)
@@ -54,16 +54,19 @@ class Patches:
         weights, workers = self._codec.encoder.weights, {self._holders[p][0] for p in parity}
         # Where stripes have few changes each, those are about as small as their parity, and one
         # array serves all workers.
-        if weights is not None and len(rows) * len(workers) <= 2 * len(stripes) * len(parity):
-            for member, span in spans(members):
-                for piece, weight in zip(parity, weights[:, member].tolist(), strict=True):
-                    self._change(piece, offsets[span], rows, span, weight)
+        few = len(rows) * len(workers) <= 2 * len(stripes) * len(parity)
+        if weights is not None and few and rows.shape[1] >= _LONG_ROW:
+            listed = offsets.tolist()
+            for piece, multiples in zip(parity, weights[:, members].tolist(), strict=True):
+                patch, place = self._holder(piece)
+                patch.mixes.append((place, listed, rows, multiples))
             return
         data = np.zeros((self._codec.k, len(stripes), rows.shape[1]), rows.dtype)
         data[members, places] = rows
         for piece, sums in zip(parity, self._encoded(data), strict=True):
             if sums.any():  # a sparse code leaves most of its parity alone
-                self._change(piece, stripes, sums, weight=1.0)
+                patch, place = self._holder(piece)
+                patch.adds.append((place, stripes, sums))
 
     def _parity(self, codeword: int) -> list[int]:
         stop = (codeword + 1) * self._codec.n
@@ -75,14 +78,10 @@ class Patches:
             self._codec.encoder.write(parity.reshape(len(parity), -1), data.reshape(len(data), -1))
         return parity
 
-    def _change(
-        self,
-        piece: int,
-        offsets: Array,
-        rows: Array,
-        span: slice = _ALL,
-        weight: float | None = None,
-    ) -> None:
+    def _put(self, piece: int, offsets: Array, rows: Array) -> None:
+        patch, place = self._holder(piece)
+        patch.puts.append((place, offsets, rows))
+
+    def _holder(self, piece: int) -> tuple[Patch, int]:
         worker, place = self._holders[piece]
-        patch = self._patches.setdefault(worker, Patch(self._version))
-        patch.changes.append(Change(place, offsets, rows, span, weight))
+        return self._patches.setdefault(worker, Patch(self._version)), place

@@ -19,6 +19,7 @@ from codedla.drivers.matrix.dense.patches import Patches
 from codedla.drivers.matrix.dense.striped import Striped, StripedProduct, spans
 from codedla.drivers.matrix.dense.worker import EditableBlock, Plain
 from codedla.drivers.matrix.product import Assignment
+from codedla.drivers.matrix.worker import Load
 from codedla.drivers.operands import row_norms
 from codedla.drivers.operands.operand import Operand
 from codedla.drivers.operands.scaling import written
@@ -26,6 +27,7 @@ from codedla.pools.work import Collector, Update
 
 _BATCH_ENTRIES = 2**20  # of the new rows
 _STRIPE_ENTRIES = 2**24  # of their stripes
+_STRIP_ENTRIES = 2**16
 _MOST_SHIFTS = 32
 
 
@@ -58,7 +60,9 @@ class DenseProduct(StripedProduct):
         if lacking := self._height - self._shifts.shape[1]:
             self._shifts = np.pad(self._shifts, [(0, 0), (0, lacking)])
         for batch in self._batches_of(index):
-            new = rows.values[batch].toarray() if rows.sparse else rows.values[batch]
+            run = (np.diff(batch) == 1).all()  # which needs no copy
+            new = rows.values[slice(batch[0], batch[-1] + 1) if run else batch]
+            new = new.toarray() if rows.sparse else new
             if appending:
                 self._shift(index[batch], None, new, logs[batch])
             elif not self._replace(index[batch], new, logs[batch]):
@@ -128,18 +132,30 @@ class DenseProduct(StripedProduct):
         return old, known
 
     def _shift(self, index: Array, old: Array | None, new: Array, logs: Array) -> None:
-        """The rows are in the order of their pieces. Old ones that are None are zeros."""
-        before = None if old is None else self._scaled(index, old)
+        """The rows are in the order of their pieces. Old ones are overwritten; None is zeros."""
+        before = None if self._inverse is None else self._inverse.loader(index)
         patches = self._begin(index, old, new, logs)
-        scaled = self._scaled(index, new)
         pieces, offsets = self._placement.locate(index)
-        patches.put_plain(
-            pieces, offsets, scaled.astype(self._dtype) if self._copies_scaled else new
-        )
+        plain = self._scaled(index, new).astype(self._dtype) if self._copies_scaled else new
+        patches.put_plain(pieces, offsets, plain)
         if self._codec.parity:
-            patches.add_parity(pieces, offsets, scaled if before is None else scaled - before)
+            patches.add_parity(pieces, offsets, self._differences(index, old, before, new))
             np.add.at(self._shifts.ravel(), self._stripes_of(index), 1)
         self._update(patches.updates)
+
+    def _differences(
+        self, index: Array, old: Array | None, scale: Load | None, new: Array
+    ) -> Array:
+        """Return new less old, each scaled in its own way. Fresh memory would cost the most."""
+        if old is None or scale is None:
+            return self._scaled(index, new)
+        old = old.astype(self._work, copy=False)
+        scale(old, old)
+        step = max(1, _STRIP_ENTRIES // self.columns)
+        for start in range(0, len(old), step):
+            strip = slice(start, start + step)
+            np.subtract(self._scaled(index[strip], new[strip]), old[strip], out=old[strip])
+        return old
 
     def _rewrite(self, read: list[Striped], index: Array, new: Array, logs: Array) -> None:
         old, order = np.empty_like(new), np.argsort(index)

@@ -69,9 +69,13 @@ class StripedProduct(FloatProduct):
         return self._placement.rows_in(piece)
 
     def _measure(self, A: Operand) -> None:
+        """A dense matrix is surveyed later, while its plain pieces are on their way."""
         if A.sparse:
             super()._measure(A)
-            return
+        elif not min(A.shape):
+            self._survey(A)
+
+    def _survey(self, A: Operand) -> None:
         found = survey.of(A)
         self._take_norms(found.logs)
         self._logs, self._watch = found.logs, found.fingerprint()
@@ -85,9 +89,18 @@ class StripedProduct(FloatProduct):
         return self._height * self.columns * self._dtype.itemsize
 
     def _batches(self, A: Operand) -> Iterator[Batch]:
-        layer = Layer.scaled(self._codec.encoder, self._inverse, self._copies_scaled)
-        encoder = encoding.Encoder(A, self._layout, [layer], self._storage, self._placement)
-        return encoder.batches(self._shares)
+        def encoder(layer: Layer) -> encoding.Encoder:
+            return encoding.Encoder(A, self._layout, [layer], self._storage, self._placement)
+
+        unscaled = encoder(Layer.scaled(self._codec.encoder, None))
+        yield from unscaled.rooms(self._shares)
+        yield from unscaled.whole_pieces()
+        if not A.sparse:
+            self._survey(A)
+        scaled = encoder(Layer.scaled(self._codec.encoder, self._inverse, self._copies_scaled))
+        if self._copies_scaled:
+            yield from scaled.whole_pieces()
+        yield from scaled.slabs()
 
     def read_rows(self, index: Array) -> Array:
         found = np.empty((len(index), self.columns), self._dtype)

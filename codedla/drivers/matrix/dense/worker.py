@@ -11,7 +11,6 @@ from codedla.drivers.matrix.worker import DenseBlock, Share
 from codedla.pools.work import Step
 
 _NO_OFFSETS = np.empty(0, np.int64)
-_STRIP_ENTRIES = 2**15  # that are multiplied and added while in cache
 
 
 class Stripes(NamedTuple):
@@ -87,12 +86,17 @@ class EditableBlock(DenseBlock):
         for array, within, span in self._spans(place, offsets):
             array[within] = rows[span]
 
-    def add(self, place: int, offsets: Array, rows: Array, weight: float) -> None:
-        step = max(1, _STRIP_ENTRIES // rows.shape[1])
+    def add(self, place: int, offsets: Array, rows: Array) -> None:
         for array, within, span in self._spans(place, offsets):
-            for start in range(0, len(within), step):
-                strip = slice(start, start + step)
-                array[within[strip]] += weight * rows[span][strip]
+            array[within] += rows[span]
+
+    def mix(self, place: int, offsets: list[int], rows: Array, weights: list[float]) -> None:
+        """Add a multiple of each row, one at a time: offsets may repeat, in any order."""
+        piece, term = self.pieces[place], np.empty_like(rows[0])
+        for offset, row, weight in zip(offsets, rows, weights, strict=True):
+            within = offset < len(piece)
+            target = piece[offset] if within else self._tails[place][offset - len(piece)]
+            target += np.multiply(row, weight, term)
 
     def grow(self, share: Share) -> "EditableBlock":
         """An update that adds zeros to the pieces, up to the share's heights."""
@@ -107,29 +111,25 @@ class EditableBlock(DenseBlock):
         return self
 
 
-class Change(NamedTuple):
-    """Writes ``rows[span]`` at some offsets of a piece; or with a weight, adds that multiple."""
-
-    place: int
-    offsets: Array  # rising
-    rows: Array  # which several changes may share, and is then sent once
-    span: slice
-    weight: float | None = None
-
-
 @dataclass
 class Patch:
-    """An update that edits rows. It owns its arrays, and does nothing if it comes again."""
+    """An update that edits rows: it lists the arguments for the block's methods.
+
+    It may come twice. So the sums, whose arrays it owns, are done only the first time.
+    """
 
     version: int
-    changes: list[Change] = field(default_factory=list)
+    puts: list[tuple[int, Array, Array]] = field(default_factory=list)
+    adds: list[tuple[int, Array, Array]] = field(default_factory=list)
+    mixes: list[tuple[int, list[int], Array, list[float]]] = field(default_factory=list)
 
     def __call__(self, block: EditableBlock) -> EditableBlock:
+        for put in self.puts:
+            block.put(*put)
         if self.version > block.version:
             block.version = self.version
-            for place, offsets, rows, span, weight in self.changes:
-                if weight is None:
-                    block.put(place, offsets, rows[span])
-                else:
-                    block.add(place, offsets, rows[span], weight)
+            for add in self.adds:
+                block.add(*add)
+            for mix in self.mixes:
+                block.mix(*mix)
         return block
