@@ -234,8 +234,9 @@ def test_an_edit_moves_little_more_than_its_rows(five):
     assert max(costs) < A.nbytes / 20
 
 
-def test_an_update_that_comes_twice_counts_once(five):
-    A = normal((30, 4))
+@pytest.mark.parametrize("columns", [4, 600])
+def test_an_update_that_comes_twice_counts_once(five, columns):
+    A = normal((30, columns))
     with CodedMatrix(five, A.copy(), check="always") as coded:
         crew = coded._products[0]._crew
         store = crew.store
@@ -324,6 +325,34 @@ def test_edits_outlive_a_dead_worker_and_a_resize(monkeypatch):
         pool.resize(3)
         assert_holds(pool, edited, B, [(), (2,)])
         assert_holds(pool, changed, A, [(), (2,)])
+
+
+def test_a_large_matrix_is_surveyed_while_it_is_sent(five, monkeypatch):
+    monkeypatch.setattr(striped, "_LARGE_BYTES", 0)
+    A, x = normal((20, 5)), normal(5)
+    for scale in (1, 1e300):
+        with CodedMatrix(five, A * scale, check="always") as coded, silent(five, [0]):
+            assert_product(coded @ x / scale, A, x)
+    A[7, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN or infinity, first in row 7"):
+        CodedMatrix(five, A)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("scale", [1, 1e200])
+def test_any_change_to_the_source_is_noticed(five, order, scale):
+    A = np.asarray(graded((20, 300)), order=order)
+    A[3] *= scale
+    first = A.copy()
+    nudged, poisoned = A[3].copy(), A[3].copy()
+    nudged[7] *= 1 + 1e-11
+    poisoned[7] = np.nan
+    with CodedMatrix(five, A) as coded:
+        for row in (-A[3], np.roll(A[3], 1), nudged, poisoned):
+            assert coded._intact()
+            A[3] = row
+            assert not coded._intact()
+            A[3] = first[3]
 
 
 @pytest.mark.parametrize("code", ["mds", "rs", "ldpc", "repetition"])

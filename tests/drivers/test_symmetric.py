@@ -7,13 +7,18 @@ from support import assert_product, normal, silent
 
 from codedla import CodedMatrix
 
-SOURCES = ["dense", "sparse", "function"]
+SOURCES = ["dense", "sparse", "function", "parts"]
 
 
 def coded_from(pool, A, source, **options):
     if source == "function":
         options.update(shape=A.shape, dtype=A.dtype)
         return CodedMatrix(pool, lambda start, stop: A[start:stop], symmetric=True, **options)
+    if source == "parts":
+        parts = np.array_split(A, 3)
+        return CodedMatrix.from_parts(
+            pool, parts, scipy.sparse.csr_array, symmetric=True, **options
+        )
     given = scipy.sparse.csr_array(A) if source == "sparse" else A
     return CodedMatrix(pool, given, symmetric=True, **options)
 

@@ -29,7 +29,14 @@ class Survey(NamedTuple):
         if not self.checksum.weights.all():
             return None
         digest = self.digest()
-        return lambda A: of(A).digest() == digest
+
+        def same(A: Operand) -> bool:
+            try:
+                return of(A).digest() == digest
+            except ValueError:  # it is no longer finite
+                return False
+
+        return same
 
     def digest(self) -> bytes:
         digest = hashlib.sha1(self.logs.data, usedforsecurity=False)

@@ -24,6 +24,7 @@ from codedla.drivers.operands import row_norms
 from codedla.drivers.operands.operand import Operand
 
 _SLAB_ENTRIES = 2**22  # that one round reads
+_LARGE_BYTES = 2**26
 
 
 class Striped(NamedTuple):
@@ -69,10 +70,10 @@ class StripedProduct(FloatProduct):
         return self._placement.rows_in(piece)
 
     def _measure(self, A: Operand) -> None:
-        """A dense matrix is surveyed later, while its plain pieces are on their way."""
+        """A large matrix is surveyed later, while its plain pieces are on their way."""
         if A.sparse:
             super()._measure(A)
-        elif not min(A.shape):
+        elif A.values.nbytes <= _LARGE_BYTES:
             self._survey(A)
 
     def _survey(self, A: Operand) -> None:
@@ -94,11 +95,11 @@ class StripedProduct(FloatProduct):
 
         unscaled = encoder(Layer.scaled(self._codec.encoder, None))
         yield from unscaled.rooms(self._shares)
-        yield from unscaled.whole_pieces()
-        if not A.sparse:
+        if early := not A.sparse and self._logs is None:
+            yield from unscaled.whole_pieces()
             self._survey(A)
         scaled = encoder(Layer.scaled(self._codec.encoder, self._inverse, self._copies_scaled))
-        if self._copies_scaled:
+        if self._copies_scaled or not early:
             yield from scaled.whole_pieces()
         yield from scaled.slabs()
 
