@@ -111,6 +111,8 @@ def plan(
 ) -> Plan:
     """Replay ``times`` under each scheme, and recommend one. That may be not to code.
 
+    Where workers differ steadily, shares follow their speeds, as in `simulate`.
+
     Parameters
     ----------
     times : array_like, shape (rounds, workers)
@@ -161,7 +163,7 @@ def plan(
     listed = [candidates.uncoded(n), *best]
     if rival := next((each for each in best if each.scheme == "streamed MDS"), None):
         listed += candidates.sparse_codes(n, rival.memory, max_pieces)
-    rows = [_row(e.scheme, e.schedule.replay(table, cost), e.memory, e.arguments) for e in listed]
+    rows = [_replayed(each, table, cost) for each in listed]
     able = [pair for pair in zip(listed, rows, strict=True) if pair[0].scheme in _SCHEMES[job]]
     plain, advice, break_even = rows[0], "Do not code: no code fits these limits.", None
     chosen = plain
@@ -182,6 +184,11 @@ def plan(
     return Plan(chosen.arguments, speedup, break_even, rows, tried, advice, about)
 
 
+def _replayed(each: Candidate, times: Array, cost: float) -> Row:
+    seconds = each.schedule.replay(times, cost, adapt=True)
+    return _row(each.scheme, seconds, each.memory, each.arguments)
+
+
 def _row(scheme: str, seconds: Array, memory: float, arguments: dict[str, Any]) -> Row:
     return Row(scheme, float(seconds.mean()), quantile(seconds, 0.99), float(memory), arguments)
 
@@ -199,9 +206,7 @@ def _search(
     rows: list[Row] = []
     schemes: dict[str, list[tuple[float, Candidate]]] = {}
     for each in found:
-        rows.append(
-            _row(each.scheme, each.schedule.replay(sample, cost), each.memory, each.arguments)
-        )
+        rows.append(_replayed(each, sample, cost))
         schemes.setdefault(each.scheme, []).append((rows[-1].mean + amortised(each), each))
     return rows, [scored[_choose(scored)][1] for scored in schemes.values()]
 

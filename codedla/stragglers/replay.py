@@ -11,11 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from codedla import _lateness
+from codedla import _balance, _lateness
 from codedla._checks import Array
 from codedla.codes.code import DenseCode
 from codedla.codes.codec import Codec
 from codedla.codes.gradient.code import GradientCode
+from codedla.codes.gradient.copies import Copies
 from codedla.codes.layout import Layout
 from codedla.stragglers.holds import Holds
 
@@ -39,6 +40,7 @@ class Workload:
     finish: Callable[[Array], Array]
     is_sum: bool = False
     dense: bool = False  # decoding m of k own pieces takes about 2 m^2 k operations
+    movable: bool = False  # its shares can follow the workers' speeds
 
     @classmethod
     def of_matrix(cls, layout: Layout) -> "Workload":
@@ -59,7 +61,10 @@ class Workload:
         unless = np.where(copies & (extra < count), extra - extra % code.n, _ALWAYS)
         dense = isinstance(code, DenseCode)
         costs = (layout.piece_cost * (pieces < count) for pieces in (own, extra))
-        return cls(count, own, next(costs), extra, next(costs), unless, finish, dense=dense)
+        movable = min(layout.own) > 0 and code.n > code.k
+        return cls(
+            count, own, next(costs), extra, next(costs), unless, finish, False, dense, movable
+        )
 
     @classmethod
     def of_sum(cls, code: GradientCode) -> "Workload":
@@ -73,11 +78,16 @@ class Workload:
             _padded([list(map(code.cost, pieces.values())) for pieces in extra], 0.0),
             _padded([list(map(code.superseded_by, pieces)) for pieces in extra], _ALWAYS),
             code.finish,
-            True,
+            is_sum=True,
+            movable=isinstance(code, Copies) and any(extra),
         )
 
-    def replay(self, times: Array, message_cost: float) -> Array:
+    def replay(self, times: Array, message_cost: float, adapt: bool = False) -> Array:
         """Return each round's seconds. The trace repeats, so its last rounds precede the first."""
+        if adapt and self.movable and (shares := _steady_shares(times)) is not None:
+            # Help for a small share then seems as dear as for a whole one, which can overstate.
+            moved = self.replay(times * shares, message_cost)
+            return min(moved, self.replay(times, message_cost), key=np.mean)
         # Finite stand-ins keep 0 x inf out of the sums.
         never = 1e6 * (times[np.isfinite(times)].max(initial=0) + message_cost) or 1.0
         rounds = np.arange(-_lateness.RECENT_ROUNDS, len(times)) % len(times)
@@ -206,6 +216,17 @@ class Workload:
             firsts = np.unique(pieces[places], return_index=True)[1]
             these, places = places[firsts], np.delete(places, firsts)
             arrivals[:, pieces[these]] = np.minimum(arrivals[:, pieces[these]], extra[:, these])
+
+
+def _steady_shares(times: Array) -> Array | None:
+    """Return the unequal shares that a pool would settle on, if work can be cut anywhere."""
+    if not (np.isfinite(times) & (times > 0)).all():
+        return None
+    if np.median(times.max(axis=1)) < _balance.LEAST_ROUND_SECONDS:
+        return None
+    repeated = np.tile(times, (-(-_balance.LEAST_ROUNDS // len(times)), 1))
+    balance = _balance.better(repeated, np.ones(times.shape[1]))
+    return None if balance is None else balance.shares
 
 
 def planned_round(slowest: Array, workers: int, message_cost: float) -> Array:

@@ -29,6 +29,7 @@ def simulate(
     stragglers: int = 1,
     pieces: int | None = None,
     message_cost: float = MESSAGE_COST,
+    adapt: bool = True,
 ) -> Array:
     """Return the seconds that each round of ``times`` would take, shape (rounds,).
 
@@ -48,6 +49,9 @@ def simulate(
     message_cost : float
         The seconds that the root spends on each message; a calm round costs it about a seventh of
         that for each worker. At 0, decoding is free too.
+    adapt : bool
+        Give the rounds after shares have followed any steady differences in speed, as the drivers'
+        do. A sum is then taken to have enough parts for that.
 
     Examples
     --------
@@ -65,11 +69,12 @@ def simulate(
     if is_sum:
         if pieces is not None:
             raise ValueError("a sum takes no pieces")
-        return Workload.of_sum(sum_code(code, table.shape[1], stragglers)).replay(table, cost)
+        workload = Workload.of_sum(sum_code(code, table.shape[1], stragglers))
+        return workload.replay(table, cost, adapt)
     finite = table[np.isfinite(table)]
     share = float(np.median(finite)) if finite.size else 0.0
     layout = matrix_layout(code, table.shape[1], stragglers, pieces, share)
-    return Workload.of_matrix(layout).replay(table, cost)
+    return Workload.of_matrix(layout).replay(table, cost, adapt)
 
 
 def checked_cost(message_cost: float) -> float:

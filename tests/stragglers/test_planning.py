@@ -246,3 +246,14 @@ def test_the_command_needs_no_mpi(tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     assert "command line: --code mds --stragglers" in in_process(f"plan {trace}").output
     assert "must end in .png" in in_process(f"plan {trace} --plot {tmp_path}/p.doc").output
+
+
+@pytest.mark.parametrize("job", ["matrix", "sparse", "sum"])
+def test_shares_follow_steady_speeds_and_not_noise(job):
+    noise = np.random.default_rng(0).lognormal(0, 0.01, (40, 10))
+    steady = noise * [1.15, *[1] * 9]
+    options = {"job": job, "message_cost": 0}
+    assert simulate(steady, adapt=False, **options).mean() > 1.1
+    assert simulate(steady, **options).mean() < 1.04
+    assert (simulate(noise, adapt=False, **options) == simulate(noise, **options)).all()
+    assert plan(steady, job=job).speedup > 1.1

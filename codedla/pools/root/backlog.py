@@ -4,6 +4,8 @@ import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+import numpy as np
+
 from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.payloads import Payload, size
 
@@ -42,7 +44,7 @@ class Backlog:
             sent.doubtful = True
         for entry in self.unsent.get(worker, ()):
             if not entry.owned:
-                entry.payload = [memoryview(bytes(part)) for part in entry.payload]
+                entry.payload = [np.array(part).data for part in entry.payload]
                 entry.owned = True
 
     def unsent_bytes(self) -> int:
