@@ -248,16 +248,25 @@ def test_an_update_that_comes_twice_counts_once(five, columns):
         assert_holds(five, coded, A)
 
 
-def test_rounding_does_not_build_up(five, monkeypatch):
-    """Owners are passed over at random, so that old rows are decoded, from changing workers."""
-    A, random = normal((6, 4)), np.random.default_rng(0)
-    enough = product._Owners.enough
-    monkeypatch.setattr(product._Owners, "enough", lambda *a: step % 50 > 39 or enough(*a))
-    with CodedMatrix(five, A.copy(), stragglers=2, pieces=1) as coded:
-        for step in range(150):
-            A[row := random.integers(6)] = graded((1, 4), seed=step)
-            coded.update_rows(row, A[row])
-        assert coded._products[0]._shifts.max() <= product._MOST_SHIFTS
+def test_a_worn_stripe_is_rewritten(five, monkeypatch):
+    monkeypatch.setattr(product, "_MOST_SHIFTS", 3)
+    A = normal((20, 4))
+    with CodedMatrix(five, A.copy()) as coded:
+        for step in range(9):
+            A[[0, 1 + step]] = graded((2, 4), seed=step)
+            coded.update_rows([0, 1 + step], A[[0, 1 + step]])
+            assert coded._products[0]._shifts[0, 0] <= 4
+        assert_holds(five, coded, A)
+
+
+def test_decoded_rows_leave_no_rounding_to_amplify(five, pids):
+    A = normal((3, 4))
+    with CodedMatrix(five, A.copy(), stragglers=2, pieces=1, adapt=False) as coded:
+        for step in range(12):
+            A[row := step % 3] = graded((1, 4), seed=step)
+            with frozen([pids[row], pids[(row + 1 + step % 2) % 3]]):
+                coded.update_rows(row, A[row])
+        assert not coded._products[0]._shifts.any()
         assert_holds(five, coded, A, [(0, 1), (1, 2), (0, 2)])
 
 
@@ -307,6 +316,39 @@ def test_rows_and_the_diagonal_are_read_without_a_frozen_worker(five, pids, code
     with CodedMatrix(five, A, code=code) as coded, frozen(pids[1:2]):
         assert_product(coded._products[0].read_rows(index), A[index], np.eye(12))
         assert (np.abs(coded.diagonal() - A.diagonal()) <= 1e-10 * np.abs(A[:12]).max(1)).all()
+
+
+def test_a_frozen_worker_gets_its_edits_later(five, pids):
+    A, rows = normal((60, 3000)), normal((20, 3000), seed=1)
+    with CodedMatrix(five, A.copy(), check="always", adapt=False) as coded:
+        with frozen(pids[2:3]):
+            for first in (0, 20, 30):
+                coded.update_rows(slice(first, first + 20), rows)
+                coded.append_rows(rows)
+                A = np.vstack([A, rows])
+                A[first : first + 20] = rows
+                rows *= -3
+            assert_holds(five, coded, A, [()])
+        assert_holds(five, coded, A, [(0,), (1,), (3,), (4,)])
+
+
+def test_a_matrix_too_large_for_the_root_is_not_read_back(five, monkeypatch):
+    A = normal((30, 4))
+    with CodedMatrix(five, A) as coded:
+        coded.update_rows(0, A[0])
+        monkeypatch.setattr(striped.limits, "memory", lambda: (A.nbytes, "the limit"))
+        with pytest.raises(ValueError, match="reading the matrix back"):
+            five.resize(4)
+        assert_holds(five, coded, A)
+
+
+def test_an_edit_that_is_cut_short_closes_the_matrix(five):
+    with CodedMatrix(five, np.eye(5)) as coded:
+        coded._products[0]._crew.store = mock.Mock(side_effect=KeyboardInterrupt)
+        with pytest.raises(KeyboardInterrupt):
+            coded.update_rows(0, np.ones(5))
+        with pytest.raises(ValueError, match="closed"):
+            coded @ np.ones(5)
 
 
 def test_edits_outlive_a_dead_worker_and_a_resize(monkeypatch):

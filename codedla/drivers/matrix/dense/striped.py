@@ -22,6 +22,7 @@ from codedla.drivers.matrix.slabs import Layer
 from codedla.drivers.matrix.worker import Share
 from codedla.drivers.operands import row_norms
 from codedla.drivers.operands.operand import Operand
+from codedla.io import limits
 
 _SLAB_ENTRIES = 2**22  # that one round reads
 _LARGE_BYTES = 2**26
@@ -104,6 +105,13 @@ class StripedProduct(FloatProduct):
         yield from scaled.slabs()
 
     def read_rows(self, index: Array) -> Array:
+        # A repair comes here unasked, perhaps for a matrix that the root has never held.
+        size, (most, limit) = len(index) * self.columns * self._dtype.itemsize, limits.memory()
+        if size > most / 2:
+            raise ValueError(
+                f"reading the matrix back from its workers would take {size / 2**30:.3g} GiB on "
+                f"the root, which is more than half of {limit}"
+            )
         found = np.empty((len(index), self.columns), self._dtype)
         for slab in self._slabs_of(index, self.columns):
             for _, _, rows, values in self._read(slab):
