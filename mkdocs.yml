@@ -48,6 +48,7 @@ nav:
       - guides/dask-joblib.md
       - guides/commands.md
       - guides/clusters.md
+      - guides/adapting.md
       - guides/editing.md
       - guides/scaling.md
       - guides/black-box.md

@@ -84,7 +84,10 @@ def test_the_tutorial_goes_on_while_a_worker_is_stopped(tmp_path):
         pid = int(job.stdout.readline().split("kill -STOP")[1])
         os.kill(pid, signal.SIGSTOP)
         try:
-            lines.extend(job.stdout.readline() for _ in range(2 + 8))
+            for line in job.stdout:
+                lines.append(line)
+                if line.split()[:2] == ["1", "2"]:  # the report's row for that worker and rank
+                    break
         finally:
             os.kill(pid, signal.SIGCONT)
 
@@ -92,9 +95,8 @@ def test_the_tutorial_goes_on_while_a_worker_is_stopped(tmp_path):
     options = {"env": env, "during": stop_until_the_report}
     mpiexec(*saved("watch.py-tutorial", tmp_path), 2, 1, cwd=tmp_path, **options)
     assert re.fullmatch(r"second 2: [1-9]\d* right products\n", lines[1])
-    worker, _, _, late_rounds, _ = lines[-3].split()
-    assert worker == "1"
-    assert int(late_rounds) > 0
+    late_rounds = int(lines[-1].split()[3])
+    assert late_rounds > 0
 
 
 @pytest.mark.parametrize("page", COMMANDS)
