@@ -13,6 +13,7 @@ from codedla.drivers.matrix.parts.inventory import Inventory
 from codedla.drivers.matrix.parts.summary import Catalogue
 from codedla.drivers.matrix.parts.worker import Fetch, Form, NewPartsBlock, check_operators
 from codedla.drivers.matrix.product import Assignment, Batch
+from codedla.drivers.matrix.sparse.columns import Columns
 from codedla.drivers.matrix.sparse.piece import Piece
 from codedla.drivers.matrix.sparse.product import CopiesProduct
 from codedla.drivers.matrix.stored import Progress, Stored
@@ -84,19 +85,22 @@ class PartsProduct(CopiesProduct):
     def _send(self, A: Any, progress: Progress) -> None:
         super()._send(A, progress)
         pieces = range(self._layout.data_pieces)
-        used = self._ask(Piece.used_columns, dict.fromkeys(pieces, ()))
-        self._crew.store([self._agree_on(used)])
         if self._checked:
             exponents = {piece: (self._exponents[self._span(piece)],) for piece in pieces}
-            combination = self._added_up(Piece.combination, exponents, 1, np.dtype(np.float64))
+            terms = self._ask(Piece.combination, exponents)
+            used = [columns for columns, _ in terms]
+            combination = self._added_up(terms)[:, 0]
+            del terms  # before the weights take their memory
             weights = row_weights(self._exponents, self._dtype)
-            self._checksum = Checksum(weights, combination[:, 0], self._dtype)
+            self._checksum = Checksum(weights, combination, self._dtype)
+        else:
+            used = self._ask(Piece.used_columns, dict.fromkeys(pieces, ()))
+        self._crew.store([self._agree_on(used)])
 
-    def _added_up(
-        self, answer: Any, arguments: dict[int, tuple[Any, ...]], vectors: int, dtype: np.dtype[Any]
-    ) -> Array:
-        total = np.zeros((self.columns, vectors), np.promote_types(dtype, self._dtype))
-        for columns, values in self._ask(answer, arguments):
+    def _added_up(self, terms: list[tuple[Columns, list[Array]]]) -> Array:
+        first = terms[0][1][0]
+        total = np.zeros((self.columns, first.shape[1]), first.dtype)
+        for columns, values in terms:
             columns.add(values, total)
         return total
 
@@ -140,7 +144,7 @@ class PartsProduct(CopiesProduct):
             raise ValueError("the vector holds NaN or infinity, which a coded product cannot carry")
         spans = map(self._span, range(self._layout.data_pieces))
         shares = {piece: (y[span],) for piece, span in enumerate(spans) if span.start < span.stop}
-        total = self._added_up(Piece.transposed_product, shares, y.shape[1], y.dtype)
+        total = self._added_up(self._ask(Piece.transposed_product, shares))
         return total.astype(result, copy=False)
 
 

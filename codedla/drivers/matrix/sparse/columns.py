@@ -1,6 +1,5 @@
 """The columns that some sparse rows use, and so the entries of a vector that they need."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ _LONG_RUN = 1024
 # Picking an entry out costs the root about so much more than sending it as it lies.
 _SCATTERED_COST = 1.5
 _NEARLY_ALL = 0.9
+_SORT_COST = 32  # for an entry, against a column's in a mask
 _NONE = np.empty(0, np.intp)
 
 
@@ -33,24 +33,38 @@ class Columns(NamedTuple):
             return cls._of_runs(_NONE, _NONE, width)
         first = min(int(each.min()) for each in filled)
         span = max(int(each.max()) for each in filled) + 1 - first
-        if span > 32 * sum(map(len, filled)):
+        if span > _SORT_COST * sum(map(len, filled)):
             listed = np.concatenate(filled, dtype=np.intp)
             return cls._of_runs(listed, listed + 1, width)
         used = np.zeros(span, bool)
         for each in filled:
             used[each - first] = True
-        edges = first + np.flatnonzero(np.diff(used, prepend=False, append=False))
-        return cls._of_runs(edges[::2], edges[1::2], width)
+        return cls._of_mask(used, first, width)
 
     @classmethod
-    def union(cls, sets: Iterable["Columns"], width: int) -> "Columns":
-        starts, stops = [_NONE], [_NONE]
+    def union(cls, sets: list["Columns"], width: int) -> "Columns":
+        runs = np.concatenate([np.empty((0, 2), np.intp), *(each.runs for each in sets)])
+        if width > _SORT_COST * sum(len(each.scattered) for each in sets):
+            listed = np.concatenate([_NONE, *(each.scattered for each in sets)])
+            starts, stops = np.append(runs[:, 0], listed), np.append(runs[:, 1], listed + 1)
+            return cls._of_runs(starts, stops, width)
+        used = np.zeros(width, bool)
         for each in sets:
-            if each.whole:
-                return each
-            starts += [each.runs[:, 0], each.scattered]
-            stops += [each.runs[:, 1], each.scattered + 1]
-        return cls._of_runs(np.concatenate(starts), np.concatenate(stops), width)
+            used[each.scattered] = True
+        for start, stop in runs.tolist():
+            used[start:stop] = True
+        return cls._of_mask(used, 0, width)
+
+    @classmethod
+    def _of_mask(cls, used: Array, first: int, width: int) -> "Columns":
+        """``used`` says which columns, from ``first`` on. It is overwritten."""
+        if np.count_nonzero(used) > _NEARLY_ALL * width:
+            return cls.every(width)
+        edges = np.flatnonzero(np.diff(used, prepend=False, append=False)).reshape(-1, 2)
+        runs = edges[edges[:, 1] - edges[:, 0] >= _LONG_RUN]
+        for start, stop in runs.tolist():
+            used[start:stop] = False
+        return cls(width, first + runs, first + np.flatnonzero(used))._or_every()
 
     @classmethod
     def _of_runs(cls, starts: Array, stops: Array, width: int) -> "Columns":
@@ -63,10 +77,12 @@ class Columns(NamedTuple):
         lengths = stops - starts
         long = lengths >= _LONG_RUN
         short = lengths[~long]
-        if lengths[long].sum() + _SCATTERED_COST * short.sum() > _NEARLY_ALL * width:
-            return cls.every(width)
         scattered = np.repeat(stops[~long] - np.cumsum(short), short) + np.arange(short.sum())
-        return cls(width, np.column_stack([starts[long], stops[long]]), scattered)
+        return cls(width, np.column_stack([starts[long], stops[long]]), scattered)._or_every()
+
+    def _or_every(self) -> "Columns":
+        cost = self.size + (_SCATTERED_COST - 1) * len(self.scattered)
+        return self.every(self.width) if cost > _NEARLY_ALL * self.width else self
 
     @property
     def size(self) -> int:
