@@ -50,6 +50,7 @@ nav:
       - guides/clusters.md
       - guides/adapting.md
       - guides/editing.md
+      - guides/parts.md
       - guides/scaling.md
       - guides/black-box.md
       - guides/learned-codes.md

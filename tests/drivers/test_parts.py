@@ -185,6 +185,18 @@ def test_bad_parts_are_named(small_pool, kind):
         build(lambda: np.full((2, 3), os.getpid()), stragglers=2 if kind == "dense" else 1)
 
 
+def test_labels_are_compared(small_pool):
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame(np.eye(2), columns=["a", "b"])
+    with pytest.raises(ValueError, match="part 1 and those before it differ in their labels"):
+        CodedMatrix.from_parts(small_pool, [table, table[["b", "a"]]], lambda part: part)
+    with (
+        CodedMatrix.from_parts(small_pool, [table, table], lambda part: part) as coded,
+        pytest.raises(ValueError, match="differ in their labels"),
+    ):
+        coded @ pandas.Series({"b": 1.0, "a": 2.0})
+
+
 def test_bad_arguments(small_pool):
     def build(part, **options):
         return CodedMatrix.from_parts(small_pool, [np.eye(2), part], lambda p: p, **options)

@@ -192,6 +192,7 @@ class CodedMatrix(Adaptive, Editable):
         self._source, source, self._transposes = choice.kept, choice.reads, choice.transposes
         if isinstance(self._source, Parts):  # which have only now been loaded
             self.shape, self.dtype = self._source.shape, self._source.dtype
+            self._indexes = None, self._source.columns
             if self._symmetric:
                 symmetry.check_square(self.shape)
         if self._symmetric and self._symmetry is None and isinstance(source, Operand):

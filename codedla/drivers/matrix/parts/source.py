@@ -67,6 +67,7 @@ class Parts(NamedTuple):
     parts: list[Part]
     shape: tuple[int, int] = (0, 0)
     dtype: np.dtype[Any] = np.dtype(np.float64)
+    columns: Any = None  # their labels, if the parts have an index of them
 
     @classmethod
     def of(cls, parts: Any, load: Callable[[Any], Any]) -> "Parts":

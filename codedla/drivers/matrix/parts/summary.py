@@ -60,7 +60,7 @@ class Catalogue:
         heights = [summary.fingerprint.shape[0] for summary in summaries]
         self.starts = np.cumsum([0, *heights])  # each part's first row, and then the end
         self._filled = [(part.name, each) for part, each in pairs if each.fingerprint.shape[0]]
-        self._check_parts()
+        labels = self._check_parts()
         counted = [summary for _, summary in self._filled] or summaries
         self.shape = sum(heights), max(summary.fingerprint.shape[1] for summary in counted)
         self.dtype = np.result_type(*{summary.fingerprint.dtype for summary in counted})
@@ -69,9 +69,11 @@ class Catalogue:
         self.longest_row = max(summary.longest_row for summary in counted)
         if self.kind != "dense" and self.first("dense"):
             self.longest_row = self.shape[1]
-        self.source = Parts(source.load, self.parts, self.shape, self.dtype)
+        columns = next((each for each in labels if hasattr(each, "equals")), None)
+        self.source = Parts(source.load, self.parts, self.shape, self.dtype, columns)
 
-    def _check_parts(self) -> None:
+    def _check_parts(self) -> Labels:
+        """Return the labels that their columns share."""
         labels: Labels = ()
         for name, summary in self._filled:
             first, width = self._filled[0][0], self._filled[0][1].fingerprint.shape[1]
@@ -82,6 +84,7 @@ class Catalogue:
             if summary.kind == "operator" and np.isnan(logs[0]):
                 raise ValueError(f"the operator of {name} gives NaN or infinity")
             row_norms.exponents(logs, name)
+        return labels
 
     def first(self, kind: Kind) -> str | None:
         """Return the name of the first part of that kind."""
