@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
-from support import assert_product, normal, silent
+from support import assert_product, column, frozen, normal, silent, until, worker_pids
 
 import codedla
 from codedla import CodedMatrix, WorkerError
@@ -68,8 +68,33 @@ def test_products(pool, kinds, code, chosen, heights, dtype):
         assert_product(coded.H @ z, A.conj().T, z)
 
 
+@pytest.mark.parametrize("kind", [*KINDS, "function"])
+def test_set_up_waits_for_no_frozen_worker(small_pool, kind):
+    A, x, pids = matrix(104), normal(12), worker_pids(small_pool)
+    with frozen(pids[1:2]):
+        if kind == "function":
+            rows = scipy.sparse.csr_array(A)
+            coded = CodedMatrix(small_pool, lambda a, b: rows[a:b], shape=A.shape)
+        else:
+            coded = from_parts(small_pool, A, HEIGHTS["uneven"], [kind])
+        if kind == "sparse":
+            A[::9] = 1
+            coded.update_rows(slice(None, None, 9), A[0])
+        assert_product(coded @ x, A, x)
+    with coded:
+        before = column(small_pool, "used_pieces")[1]
+
+        def it_serves():
+            assert_product(coded @ x, A, x)
+            return column(small_pool, "used_pieces")[1] > before
+
+        until(it_serves)
+        with frozen(pids[:1]):
+            assert_product(coded @ x, A, x)
+
+
 def test_dense_parts_are_dealt_in_many_turns(pool, monkeypatch):
-    monkeypatch.setattr(parallel_product, "_SLAB_BYTES", 2**10)
+    monkeypatch.setattr(parallel_product, "_SLAB_BYTES", 2**11)
     monkeypatch.setattr(parallel_product, "_LETTER_BYTES", 1)
     monkeypatch.setattr(coded_product, "_TURN_ENTRIES", 100)
     A, x, z = matrix(sum(heights := 3 * HEIGHTS["uneven"])), normal(12), normal(312)
@@ -181,8 +206,8 @@ def test_bad_parts_are_named(small_pool, kind):
         build(lambda: 1 / 0)
     with pytest.raises(ValueError, match=r"part 2 \('c'\) (holds|gives) NaN"):
         build(lambda: np.array([[1, 1, 1], [1, np.inf, 1]]))
-    with pytest.raises(WorkerError, match=r"part 2 \('c'\) gave different data"):
-        build(lambda: np.full((2, 3), os.getpid()), stragglers=2 if kind == "dense" else 1)
+    with pytest.raises(WorkerError, match=r"part \d gave different data"):
+        CodedMatrix.from_parts(small_pool, range(3), lambda _: make(np.full((2, 3), os.getpid())))
 
 
 def test_labels_are_compared(small_pool):

@@ -37,7 +37,7 @@ def take(crew: Crew, source: Parts, demand: Demand, kept: Collection[Kind]) -> I
         parts = {piece: source.parts[run.start : run.stop] for piece, run in numbers.items()}
         return Shelf(source.load, parts, layout.own[worker], kept)
 
-    crew.store([{worker: shelf(worker) for worker in range(demand.workers)}])
+    crew.store([{worker: shelf(worker) for worker in range(demand.workers)}], demand=demand)
     crew.run(None, collector := AnyHolder(layout))
     summaries = [summary for run in collector.answers() for summary in run]
     loaders = [collector.senders[piece] for piece, run in enumerate(runs) for _ in run]

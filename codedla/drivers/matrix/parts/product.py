@@ -95,7 +95,7 @@ class PartsProduct(CopiesProduct):
             self._checksum = Checksum(weights, combination, self._dtype)
         else:
             used = self._ask(Piece.used_columns, dict.fromkeys(pieces, ()))
-        self._crew.store([self._agree_on(used)])
+        self._crew.store([self._agree_on(used)], demand=self._demand)
 
     def _added_up(self, terms: list[tuple[Columns, list[Array]]]) -> Array:
         first = terms[0][1][0]

@@ -149,7 +149,7 @@ class CopiesProduct(FloatProduct):
         if self._copies_scaled:
             new = scaled(new, -self._exponents[index])
         self._crew.replan()
-        self._crew.store([self._writes(index, new)], "the edit")
+        self._crew.store([self._writes(index, new)], "the edit", self._demand)
         return True
 
     def _note_rows(self, index: Array, old: Any, new: Any, logs: Array) -> None:
