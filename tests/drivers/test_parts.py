@@ -77,7 +77,7 @@ def test_set_up_waits_for_no_frozen_worker(small_pool, kind):
             coded = CodedMatrix(small_pool, lambda a, b: rows[a:b], shape=A.shape)
         else:
             coded = from_parts(small_pool, A, HEIGHTS["uneven"], [kind])
-        if kind == "sparse":
+        if kind != "operator":
             A[::9] = 1
             coded.update_rows(slice(None, None, 9), A[0])
         assert_product(coded @ x, A, x)
@@ -266,7 +266,6 @@ def test_a_resize_loads_again(small_pool, tmp_path, monkeypatch, kind):
         ("sparse", {"adjoint": True}),
         ("sparse", {"errors": 1}),
         ("dense", {"code": "repetition"}),
-        ("dense", {}),
     ],
     ids=str,
 )

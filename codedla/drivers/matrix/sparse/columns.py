@@ -64,7 +64,7 @@ class Columns(NamedTuple):
         runs = edges[edges[:, 1] - edges[:, 0] >= _LONG_RUN]
         for start, stop in runs.tolist():
             used[start:stop] = False
-        return cls(width, first + runs, first + np.flatnonzero(used))._or_every()
+        return cls(width, first + runs, first + np.flatnonzero(used)).or_every()
 
     @classmethod
     def _of_runs(cls, starts: Array, stops: Array, width: int) -> "Columns":
@@ -78,9 +78,10 @@ class Columns(NamedTuple):
         long = lengths >= _LONG_RUN
         short = lengths[~long]
         scattered = np.repeat(stops[~long] - np.cumsum(short), short) + np.arange(short.sum())
-        return cls(width, np.column_stack([starts[long], stops[long]]), scattered)._or_every()
+        return cls(width, np.column_stack([starts[long], stops[long]]), scattered).or_every()
 
-    def _or_every(self) -> "Columns":
+    def or_every(self) -> "Columns":
+        """Return every column instead, if that is as cheap to send."""
         cost = self.size + (_SCATTERED_COST - 1) * len(self.scattered)
         return self.every(self.width) if cost > _NEARLY_ALL * self.width else self
 
