@@ -2,15 +2,19 @@ import itertools
 import os
 import threading
 import time
+import warnings
 
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
-from support import frozen, normal, silent, worker_pids
+from support import frozen, normal, silent, until, worker_pids
 
 import codedla
 from codedla import CodedSum
+from codedla.codes.gradient import copies
+from codedla.codes.layout import Demand
+from codedla.drivers.sum import audit
 
 EXACT = ["repetition", "fractional", "cyclic", "partial"]
 
@@ -197,3 +201,21 @@ def test_bad_calls(six):
         assert f(1) == 15
     with pytest.raises(ValueError, match="closed"):
         f(1)
+
+
+@pytest.mark.parametrize("code", ["repetition", "fractional"])
+def test_a_function_that_differs_by_worker_is_reported_once(six, code):
+    f = CodedSum(six, lambda x, part: os.getpid() * x, range(48), stragglers=2, code=code)
+    with warnings.catch_warnings(record=True) as seen, silent(six, [0]):
+        warnings.simplefilter("always")
+        until(lambda: f(1.0) and seen)
+        for _ in range(20):
+            f(1.0)
+    assert [str(each.message)[:20] for each in seen] == ["two workers disagree"]
+
+
+def test_the_audit_compares_a_share_with_its_chunks_and_allows_rounding():
+    code = copies.streamed(Demand((0, 0), 1), 4)
+    singles = [audit.Heard(1, piece, np.array([1.0, 1e-9])) for piece in code.duties[1].extra]
+    for total, expected in ([2 + 1e-12, 3e-9], None), ([2.001, 2e-9], range(1)):
+        assert audit.dispute(code, [audit.Heard(0, 0, np.array(total)), *singles]) == expected

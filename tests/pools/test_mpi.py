@@ -34,6 +34,13 @@ def test_frozen_workers(env):
     assert program("frozen", 9, env=env, seconds=240).stdout == "done\n"
 
 
+@pytest.mark.parametrize("loss", ["freeze", "kill"])
+def test_four_workers_are_lost_one_after_another(loss):
+    if loss == "kill":
+        require_ulfm()
+    assert program("losses", 9, loss, flags=ULFM if loss == "kill" else []).stdout == "done\n"
+
+
 def test_every_code_with_frozen_workers():
     done = program("every_code", 7)
     assert (done.stdout, done.stderr) == ("done\n", "")

@@ -1,4 +1,4 @@
-"""Two of the workers are stopped after set-up, and later go on."""
+"""Two of the workers are stopped after set-up, and later go on. No repair replaces them."""
 
 import numpy as np
 from support import (
@@ -19,7 +19,7 @@ def main(pool):
     pids = worker_pids(pool)
     everyone = [*pids, None]  # None is this process
     small, wide, tall = normal((64, 16)), normal((16, 2**20)), normal((2**19, 2))
-    coded = [codedla.CodedMatrix(pool, A, stragglers=2) for A in (small, wide, tall)]
+    coded = [codedla.CodedMatrix(pool, A, stragglers=2, adapt=False) for A in (small, wide, tall)]
     x, long = normal(16), normal(2**20)
     expected = wide @ long
     with frozen(pids[1:3]), counting_plans() as plans:

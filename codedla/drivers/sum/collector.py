@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from codedla.codes.gradient.code import Combination, GradientCode
-from codedla.drivers.sum import summands
+from codedla.drivers.sum import audit, summands
 from codedla.drivers.sum.summands import Plain, Summand
 from codedla.drivers.sum.worker import Recall, Weighted
 from codedla.pools.work import Collector
@@ -22,11 +22,13 @@ class SumCollector(Collector):
     def __init__(self, code: GradientCode) -> None:
         self._code = code
         self._values: dict[int, Any] = {}
+        self._heard: list[audit.Heard] = []
         self._asked: dict[int, int] = {}
         self._combination = Combination([])
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
         new = piece not in self._values
+        self._heard.append(audit.Heard(worker, piece, value))
         self._values.setdefault(piece, value)
         return new
 
@@ -63,6 +65,14 @@ class SumCollector(Collector):
                     lambda a, dtype: a.astype(dtype) if dtype.kind in "fc" else a, total, dtypes
                 )
         return total
+
+    @cached_property
+    def dispute(self) -> range | None:
+        """After the round: some parts for which two workers gave different results."""
+        used = sum(map(len, self._combination.terms))
+        if len(self._heard) == used or self._code.fallback is not None:
+            return None
+        return audit.dispute(self._code, self._heard)
 
     def error(self, total: Summand) -> float:
         if not self._combination.sampled:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, TypeGuard
@@ -125,6 +126,7 @@ class CodedSum(Adaptive):
         # For a resize. Otherwise the workers have copies of the parts as they are, to give back.
         self._parts = payloads.snapshot(parts) if load is not None or inexact else None
         self.error = 0.0
+        self._disputed = False
         # A move would change the others' bits, or they do without more than a set-up can.
         movable = not (inexact or fanout or self._name in ("fractional", "uncoded"))
         super().__init__(pool, parts, adapt=adapt and movable, spare=stragglers)
@@ -240,6 +242,15 @@ class CodedSum(Adaptive):
     def _finish(self, pieces: SumCollector) -> Summand | None:
         if (total := pieces.decode()) is not None:
             self.error = pieces.error(total)
+        if not self._disputed and (parts := pieces.dispute) is not None:
+            self._disputed = True
+            warnings.warn(
+                f"two workers disagree on a sum of parts that starts at part {parts.start}, so "
+                "the result depends on who answers. Either func keeps state or draws random "
+                "numbers that x and the part do not fix, or a worker is faulty",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return total
 
     def _check_tree(self) -> None:
