@@ -38,22 +38,15 @@ def ask_all(
     return collector.results
 
 
-class _FirstCollector(Collector):
-    def __init__(self) -> None:
-        self.results: list[Any] = []
-
-    def add(self, worker: int, piece: int, value: Any) -> bool:
-        self.results.append(value)
-        return True
-
+class _AnyCollector(_EveryoneCollector):
     def enough(self, finished: int) -> bool:
-        return bool(self.results)
+        return any(self.results.values()) or super().enough(finished)
 
 
-def ask_any(crew: Crew, request: Any) -> Any:
-    """Run a round that every worker would answer alike, and return the first answer."""
-    crew.run(request, collector := _FirstCollector())
-    return collector.results[0]
+def any_says_yes(crew: Crew, request: Any, workers: Iterable[int]) -> bool:
+    """Run a round until one of ``workers`` answers True, or all have answered."""
+    crew.run(request, collector := _AnyCollector(crew, workers, False))
+    return any(collector.results.values())
 
 
 class ReadoutCollector(Collector):

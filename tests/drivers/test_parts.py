@@ -93,6 +93,19 @@ def test_set_up_waits_for_no_frozen_worker(small_pool, kind):
             assert_product(coded @ x, A, x)
 
 
+def test_a_load_that_is_stuck_on_one_worker_is_not_waited_for(small_pool, tmp_path):
+    victim = worker_pids(small_pool)[2]
+
+    def load(i):
+        until(lambda: os.getpid() != victim or (tmp_path / "go").exists())
+        return scipy.sparse.eye_array(2, 12, k=2 * i)
+
+    with CodedMatrix.from_parts(small_pool, range(6), load) as coded:
+        product = coded @ np.arange(12)
+        (tmp_path / "go").touch()
+    assert product.tolist() == list(range(12))
+
+
 def test_dense_parts_are_dealt_in_many_turns(pool, monkeypatch):
     monkeypatch.setattr(parallel_product, "_SLAB_BYTES", 2**11)
     monkeypatch.setattr(parallel_product, "_LETTER_BYTES", 1)

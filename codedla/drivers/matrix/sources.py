@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from codedla import _checks
 from codedla.codes.layout import Demand
-from codedla.drivers.answers import ask_any
+from codedla.drivers.answers import any_says_yes
 from codedla.drivers.matrix.dense.product import DenseProduct
 from codedla.drivers.matrix.exact_product import ExactProduct
 from codedla.drivers.matrix.parallel.product import ParallelProduct, all_see
@@ -92,9 +92,14 @@ def _route_function(
     if wish.code in _KINDS or runtime.route is None or not min(source.shape):
         return route(source.whole(), wish, runtime, new_crew)
     checked_adjoint = wish.adjoint and wish.demand.errors  # which copies of rows cannot give
-    if wish.copies(True) and not checked_adjoint and ask_any(runtime.crew(), FirstRow(source)):
+    if wish.copies(True) and not checked_adjoint and _gives_sparse(source, wish, runtime.crew()):
         return _route_parts(source.as_parts(wish.demand.workers), wish, runtime, new_crew)
     return Choice(ParallelProduct, wish.code, source, source)
+
+
+def _gives_sparse(source: RowFunction, wish: Wish, crew: Crew) -> bool:
+    """After a no, nobody is left at work on the question, and so absent from the next roll call."""
+    return any_says_yes(crew, FirstRow(source), crew.present(wish.demand))
 
 
 def _route_parts(
@@ -117,7 +122,7 @@ def _route_parts(
         empty = Operand(make(A.shape, dtype=A.dtype))
         return route(empty, wish, runtime, new_crew)._replace(kept=A.source)
     if A.kind not in copied:
-        crew.close()
+        inventory.dismiss(crew, found)
         stack = Stack(source.load, A.shape, A.dtype)
         return Choice(partial(CodedPartsProduct, found), wish.code, stack, A.source)
     if wish.adjoint and wish.demand.errors:

@@ -1,6 +1,7 @@
 """The root's side of an inventory: it has each part loaded by any one of its holders."""
 
 import dataclasses
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from codedla.drivers.matrix.parts.summary import Catalogue, Kind
 from codedla.drivers.matrix.parts.worker import Shelf
 from codedla.drivers.matrix.sparse.holders import AnyHolder
 from codedla.pools.runtime import Crew
+from codedla.pools.work import Collector
 
 _MOST_OWN = 4
 _PARTS_A_PIECE = 8  # with so many, one more or less hardly matters
@@ -22,6 +24,8 @@ class Inventory(NamedTuple):
     demand: Demand  # whose layout of copies puts the parts where they have been loaded
     runs: list[range]  # the parts in each data piece of that layout
     loaders: list[int]  # the worker that each part's summary came from
+    helpers: set[int]  # who may still be loading a part that is no longer needed
+    seconds: float
 
 
 def take(crew: Crew, source: Parts, demand: Demand, kept: Collection[Kind]) -> Inventory:
@@ -38,10 +42,34 @@ def take(crew: Crew, source: Parts, demand: Demand, kept: Collection[Kind]) -> I
         return Shelf(source.load, parts, layout.own[worker], kept)
 
     crew.store([{worker: shelf(worker) for worker in range(demand.workers)}], demand=demand)
-    crew.run(None, collector := AnyHolder(layout))
+    start = time.monotonic()
+    crew.run(True, collector := AnyHolder(layout))
     summaries = [summary for run in collector.answers() for summary in run]
     loaders = [collector.senders[piece] for piece, run in enumerate(runs) for _ in run]
-    return Inventory(Catalogue(source, summaries), demand, runs, loaders)
+    seconds = time.monotonic() - start
+    return Inventory(
+        Catalogue(source, summaries), demand, runs, loaders, collector.helpers, seconds
+    )
+
+
+class _Return(Collector):
+    def __init__(self, workers: set[int], seconds: float) -> None:
+        self._awaited = set(workers)
+        self.due = time.monotonic() + seconds
+
+    def add(self, worker: int, piece: int, value: object) -> bool:
+        self._awaited.discard(worker)
+        return False
+
+    def enough(self, finished: int) -> bool:
+        return not self._awaited
+
+
+def dismiss(crew: Crew, inventory: Inventory) -> None:
+    """Close the crew once its helpers are free, so that a roll call takes none for a straggler."""
+    if inventory.helpers:
+        crew.run(False, _Return(inventory.helpers, inventory.seconds))
+    crew.close()
 
 
 def _own_pieces(parts: int, workers: int) -> int:

@@ -34,10 +34,12 @@ class Shelf:
         self._load = Loader(self._pickled)
         return self
 
-    def own(self, request: None) -> Work:
-        return self.extra(request, list(self._parts)[: self._own])
+    def own(self, summarise: bool) -> Work:
+        if not summarise:  # the root only wants to know that it is free
+            return iter([Step(0, None, 0.0, True)])
+        return self.extra(summarise, list(self._parts)[: self._own])
 
-    def extra(self, request: None, wanted: list[int]) -> Work:
+    def extra(self, request: bool, wanted: list[int]) -> Work:
         for piece in wanted:
             summaries = []
             for part in self._parts[piece]:

@@ -23,6 +23,7 @@ class AnyHolder(Collector):
         self._votes = Counter[tuple[int, bytes]]()
         self._answers: dict[int, Any] = {}
         self.senders: dict[int, int] = {}  # by data piece
+        self.helpers: set[int] = set()  # who were asked for others' pieces
 
     def add(self, worker: int, piece: int, value: Any) -> bool:
         data_piece = piece // self._layout.code.n
@@ -42,7 +43,10 @@ class AnyHolder(Collector):
 
     def wanted(self, worker: int) -> list[int]:
         extra = self._layout.held[worker][self._layout.own[worker] :]
-        return [piece for piece in extra if piece // self._layout.code.n in self._lacking]
+        wanted = [piece for piece in extra if piece // self._layout.code.n in self._lacking]
+        if wanted:
+            self.helpers.add(worker)
+        return wanted
 
     def answers(self) -> list[Any]:
         """Return them in the order of the pieces."""
