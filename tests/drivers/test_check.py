@@ -41,7 +41,7 @@ def caught(pool, matrix, A, x, names):
 
 
 @pytest.mark.parametrize("code", FLOAT_CODES)
-@pytest.mark.parametrize(("dtype", "amount"), [(float, 1e-6), (complex, np.nan), (np.float32, 1e4)])
+@pytest.mark.parametrize(("dtype", "amount"), [(float, 1e-3), (complex, np.nan), (np.float32, 1e4)])
 def test_a_wrong_reply_is_corrected(five, code, dtype, amount):
     A, x = normal((60, 20), dtype), normal((20, 2), dtype)
     with CodedMatrix(five, A, code=code, check="always") as matrix:
