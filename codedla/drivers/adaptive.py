@@ -24,6 +24,7 @@ class Adaptive(Resident):
     ) -> None:
         """Lost workers are left out from the start, if they are more than it can ``spare``."""
         workers = runtime.of(pool)
+        self._pool = pool  # first, so that its refusal to be pickled is the one that users see
         self._keeper: Keeper | None = workers.keeper() if adapt else None
         with workers.turn:
             sound, lost = workers.sound()
