@@ -135,9 +135,13 @@ def header(*names: str) -> None:
     print("|" + "---|" * len(names))
 
 
+def _figure(value: float) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.2f}"
+
+
 def at_most(value: float, target: float) -> str:
-    return f"{value:.2f} (at most {target:g}{'' if value <= target else ': MISSED'})"
+    return f"{_figure(value)} (at most {target:g}{'' if value <= target else ': MISSED'})"
 
 
 def at_least(value: float, target: float) -> str:
-    return f"{value:.2f} (at least {target:g}{'' if value >= target else ': MISSED'})"
+    return f"{_figure(value)} (at least {target:g}{'' if value >= target else ': MISSED'})"
