@@ -67,7 +67,7 @@ class Checksum:
             y[self._skipped] = 0
         with np.errstate(all="ignore"):
             gaps = (self.weights.dot(y) - self.combination.dot(x)).tolist()
-            squares = np.einsum("ij,ij->j", x.conj(), x).real.tolist()
+            squares = [float(np.vdot(column, column).real) for column in x.T]
         worst = 0.0
         for column, (gap, square) in enumerate(zip(gaps, squares, strict=True)):
             if 1 / self._largest_square < square < self._largest_square:
@@ -84,7 +84,7 @@ class Sampler:
     def __init__(self, always: bool) -> None:
         self.always = always
         self._next = 0.0
-        self._costs: dict[int, float] = {}  # the least seconds seen, by the number of vectors
+        self._costs: dict[int, float] = {}  # typical seconds, by the number of vectors
 
     def passes(self, checksum: Checksum, x: Array, y: Array) -> bool:
         start = time.monotonic()
@@ -92,8 +92,9 @@ class Sampler:
             return True
         right = checksum.misfit(x, y) <= 1
         seconds = time.monotonic() - start
-        # The first is slowed by cold caches and imports, so it earns no rest.
-        cost = min(seconds, self._costs.get(x.shape[1], 0.0))
-        self._costs[x.shape[1]] = cost or seconds
+        # The first is slowed by imports, so it earns no rest. Nor does one that lost its core.
+        usual = self._costs.get(x.shape[1], 0.0)
+        cost = min(seconds, 2 * usual)
+        self._costs[x.shape[1]] = (usual + cost) / 2 or seconds
         self._next = start + cost / _SHARE
         return right
