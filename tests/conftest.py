@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import threadpoolctl
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from support import DATA
@@ -13,6 +14,8 @@ collect_ignore = ["programs", "in_ranks"]  # these run under mpiexec, started by
 # Tests run side by side, so the idle threads of OpenMP and OpenBLAS must not spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# NumPy was loaded too early to see those.
+threadpoolctl.threadpool_limits(1)
 
 settings.register_profile(
     "seeded",

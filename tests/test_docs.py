@@ -72,6 +72,7 @@ def saved(name, folder):
 
 @pytest.mark.launches
 @pytest.mark.parametrize("name", sorted(set(NAMED) - {"watch.py-tutorial"}))
+@pytest.mark.real
 def test_manual_under_mpiexec(tmp_path, name):
     assert "False" not in mpiexec(*saved(name, tmp_path), cwd=tmp_path).stdout
 
@@ -142,6 +143,7 @@ def test_a_benchmark_replaces_its_own_table_or_nothing(tmp_path):
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_example_programs(tmp_path):
     A, b = normal((60, 9)), normal(60, seed=1)
     np.save(tmp_path / "A.npy", A)

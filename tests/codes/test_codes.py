@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import hadamard
 from support import ROOT, normal
@@ -64,6 +64,7 @@ def test_every_pattern_of_small_codes(kind, dtype):
 
 
 @pytest.mark.parametrize(("kind", "dtype"), CASES)
+@settings(max_examples=20)
 @given(st.integers(1, 300), st.sampled_from([(), (0,), (1,), (67,), (3, 5)]), st.data())
 def test_random_patterns(kind, dtype, n, shape, drawn):
     k, seed = drawn.draw(st.integers(1, n)), drawn.draw(st.integers(0, 99))

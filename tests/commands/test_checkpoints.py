@@ -43,6 +43,7 @@ def ranks(job):
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_illc1033_killed_and_resumed(data):
     A, b = (data / f"matrices/converted/illc1033{part}.mtx" for part in ("", "_b"))
     command = ["-m", "codedla", "solve", A, b, "-o", "x.npy", *KEEP]

@@ -115,6 +115,7 @@ def test_large_rows_and_a_failure_under_mpi():
 
 
 @pytest.mark.launches
+@pytest.mark.real
 def test_the_sgd_job():
     assert (
         float(mpiexec(4, ROOT / "jobs/shuffled_sgd.py").stdout.split("error ")[-1].split()[0])

@@ -25,7 +25,7 @@ if (fault, end) == ("none", "main-raises"):  # the others spin in a barrier for 
 
 def main(pool):
     pids, A, x = worker_pids(pool), normal((50, 40_000)), normal(40_000)
-    coded = codedla.CodedMatrix(pool, A, stragglers=2, pieces=1)
+    coded = codedla.CodedMatrix(pool, A, stragglers=2, adapt=False, pieces=1)
     if fault in ("frozen", "wakes"):
         stop(pids[1:2])
     for number in range(100):
