@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codedla import _checks
+from codedla import _balance, _checks
 from codedla._checks import Array
 from codedla.stragglers import candidates, simulator
 from codedla.stragglers.candidates import Candidate
@@ -173,6 +173,8 @@ def plan(
             break_even = max(1, math.ceil(set_up(code) / (plain.mean - row.mean)))
         pays, advice = _judge(plain, row, set_up(code), break_even, rounds)
         chosen = row if pays else plain
+        if pays and len(table) < _balance.LEAST_ROUNDS:
+            advice += _if_unsteady(plain, row, _replayed(code, table, cost, adapt=False))
     if chosen is plain:
         advice = doubt(table) or advice
     rows += [
@@ -184,8 +186,17 @@ def plan(
     return Plan(chosen.arguments, speedup, break_even, rows, tried, advice, about)
 
 
-def _replayed(each: Candidate, times: Array, cost: float) -> Row:
-    seconds = each.schedule.replay(times, cost, adapt=True)
+def _if_unsteady(plain: Row, steady: Row, unsteady: Row) -> str:
+    if not _TIE * steady.mean < unsteady.mean:
+        return ""
+    return (
+        " That assumes that the same workers stay slow, so that shares can follow, which so few "
+        f"rounds cannot show. Otherwise the gain is {plain.mean / unsteady.mean:.3g} times."
+    )
+
+
+def _replayed(each: Candidate, times: Array, cost: float, adapt: bool = True) -> Row:
+    seconds = each.schedule.replay(times, cost, adapt)
     return _row(each.scheme, seconds, each.memory, each.arguments)
 
 
@@ -199,6 +210,7 @@ def _search(
     """Return a row for every candidate, and the best of each scheme.
 
     A long trace is sampled evenly by its rounds' slowest time, so that rare bad rounds are seen.
+    A short one cannot show that speeds are steady, so its codes are sized as if they were not.
     """
     count = min(len(times), max(32, _SEARCH_ENTRIES // times.shape[1]))
     by_slowest = np.argsort(times.max(axis=1), kind="stable")
@@ -206,7 +218,7 @@ def _search(
     rows: list[Row] = []
     schemes: dict[str, list[tuple[float, Candidate]]] = {}
     for each in found:
-        rows.append(_replayed(each, sample, cost))
+        rows.append(_replayed(each, sample, cost, adapt=len(times) >= _balance.LEAST_ROUNDS))
         schemes.setdefault(each.scheme, []).append((rows[-1].mean + amortised(each), each))
     return rows, [scored[_choose(scored)][1] for scored in schemes.values()]
 

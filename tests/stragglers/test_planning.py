@@ -257,3 +257,5 @@ def test_shares_follow_steady_speeds_and_not_noise(job):
     assert simulate(steady, **options).mean() < 1.04
     assert (simulate(noise, adapt=False, **options) == simulate(noise, **options)).all()
     assert plan(steady, job=job).speedup > 1.1
+    assert "same workers stay slow" not in str(plan(steady, job=job))
+    assert "same workers stay slow" in str(plan(steady[:1], job=job))
