@@ -77,7 +77,9 @@ def main(pool):
         x, A64 = normal((A.shape[1], vectors), A.dtype), dense(A).astype(float)
         bound = np.outer(np.linalg.norm(A64, axis=1), np.linalg.norm(x, axis=0))
         bound *= 1e-4 if A.dtype == "f4" else 1e-10
-        work.append((codedla.CodedMatrix(pool, A, stragglers=STRAGGLERS), x, A64 @ x, bound))
+        # A repair would give the survivors more to hold, which would look like a leak.
+        coded = codedla.CodedMatrix(pool, A, stragglers=STRAGGLERS, adapt=False)
+        work.append((coded, x, A64 @ x, bound))
     with tempfile.NamedTemporaryFile() as file, counting_plans() as plans:
         progress = np.memmap(file.name, np.int64, "w+", shape=1)
         command = [sys.executable, __file__, "torment", file.name, *sys.argv[1:], *map(str, pids)]
