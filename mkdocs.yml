@@ -76,6 +76,7 @@ nav:
       - performance/index.md
       - performance/products.md
       - performance/learning.md
+      - performance/serving.md
       - performance/scaling.md
       - performance/planning.md
       - performance/kernels.md
