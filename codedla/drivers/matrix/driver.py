@@ -300,6 +300,12 @@ class CodedMatrix(Adaptive, Editable):
             self._tend()
             return self._product(index).multiply(X)
 
+    def _ask(self, index: int, question: Callable[[Stored], Array | None]) -> Array | None:
+        """Put a solver's question to the matrix's product, or with 1 to its transpose's."""
+        with self._runtime.turn:
+            self._tend()
+            return question(self._product(index))
+
     def _matvec(self, x: Array) -> Array:
         return self._matmat(x.reshape(self.shape[1], 1))
 

@@ -18,6 +18,7 @@ from codedla.codes import accuracy
 from codedla.drivers.matrix.checksum import Checksum, Sampler, row_weights
 from codedla.drivers.matrix.collector import ProductCollector, Staged
 from codedla.drivers.matrix.inquest import Inquest, Piece
+from codedla.drivers.matrix.operations import Normal, Sketch
 from codedla.drivers.matrix.product import Assignment, Product
 from codedla.drivers.matrix.worker import roundings
 from codedla.drivers.operands import row_norms, scaling
@@ -171,6 +172,28 @@ class FloatProduct(Product):
         collector = self._collector(request, time.monotonic() + deadline)
         self._crew.run(order, collector)
         return finish(collector)
+
+    def sketch(self, sketch: Sketch) -> Array | None:
+        if self._demand.errors or self._extreme(self._exponents):
+            return None
+        double = _double(self._dtype)
+        form = np.empty((0, sketch.shape[1]), double)
+        collector = self._collector(form)
+        self._crew.run(sketch, collector)
+        y = self._decode(_Call(form, form, None, _Dtypes.of(self._dtype, double)), collector)[0]
+        mix = np.random.default_rng(0).standard_normal((sketch.shape[1], 1))
+        sound = self._checksum is None or self._checksum.misfit(sketch.matrix @ mix, y @ mix) <= 1
+        return y if sound else None  # plain products will find the culprit
+
+    def normal(self, x: Array) -> Array | None:
+        traffic = self._layout.data_pieces * self.columns / self._demand.workers
+        if self._scales is not None or self._sampler.always or traffic > self.rows:
+            return None
+        request = Normal(x.astype(np.promote_types(self._dtype, x.dtype)))
+        collector = ProductCollector(self._decoder)
+        self._crew.run(request, collector)
+        assert collector.plain_pieces is not None
+        return request.joined(collector.plain_pieces)
 
     def _order(self, request: Array) -> Array | PerWorker:
         """Return what is sent for a request. Only the request itself can go by a plan."""

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from codedla._checks import Array
+from codedla.drivers.matrix.operations import Sketch
 from codedla.drivers.operands.operand import Operand
 from codedla.pools.runtime import Coding
 
@@ -34,6 +35,14 @@ class Stored(ABC):
     @abstractmethod
     def multiply(self, x: Array) -> Array:
         """Return ``A @ x`` for a 2-D x."""
+
+    def sketch(self, sketch: Sketch) -> Array | None:
+        """Return ``A @ sketch.matrix`` in double precision; or None if the workers cannot."""
+        return None
+
+    def normal(self, x: Array) -> Array | None:
+        """Return ``A^H (A x)`` in one round, for a 2-D x of doubles; or None if that cannot be."""
+        return None
 
     def watch(self, A: Operand) -> Callable[[Operand], bool]:
         """Return a test of whether a dense matrix is still A, from which this was just made."""

@@ -1,6 +1,7 @@
 """What a worker keeps of a matrix, and how it multiplies by it. It needs no SciPy."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +33,18 @@ class Share(NamedTuple):
     heights: list[int] | None = None
 
 
+class Operation(ABC):
+    """A request that says itself what to do with each part of a piece."""
+
+    shape: tuple[int, ...]  # of the block of vectors that it stands for
+
+    @abstractmethod
+    def on(self, part: Any) -> Array: ...
+
+    def joined(self, results: list[Array]) -> Array:
+        return np.concatenate(results)
+
+
 class MatrixBlock(DirectBlock):
     def __init__(self, share: Share) -> None:
         self._share = share
@@ -44,13 +57,15 @@ class MatrixBlock(DirectBlock):
         return self._steps(request, wanted, _EXTRA_STEP_BYTES)
 
     def _steps(self, request: Any, pieces: list[int], least_bytes: int) -> Iterator[Step | None]:
+        special = isinstance(request, Operation)
+        join = request.joined if special else np.concatenate
         for piece in pieces:
             results: list[Array] = []
             for part in self._parts(self._place[piece], request, least_bytes):
                 if results:
                     yield None
-                results.append(self._multiply(part, request))
-            value = results[0] if len(results) == 1 else np.concatenate(results)
+                results.append(request.on(part) if special else self._multiply(part, request))
+            value = results[0] if len(results) == 1 else join(results)
             yield Step(piece, value, self._cost(piece), piece == pieces[-1])
 
     def _cost(self, piece: int) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from codedla import _checks
 from codedla._checks import Array
 from codedla.drivers.matrix.checksum import Checksum, row_weights
+from codedla.drivers.matrix.operations import Sketch
 from codedla.drivers.matrix.parts.inventory import Inventory
 from codedla.drivers.matrix.parts.summary import Catalogue
 from codedla.drivers.matrix.parts.worker import Fetch, Form, NewPartsBlock, check_operators
@@ -127,6 +128,21 @@ class PartsProduct(CopiesProduct):
             self._runtime.follow_caller()
         return super().multiply(x)
 
+    def sketch(self, sketch: Sketch) -> Array | None:
+        return None if self._operators else super().sketch(sketch)
+
+    def normal(self, x: Array) -> Array | None:
+        if self._operators:
+            self._runtime.follow_caller()
+        return super().normal(x)
+
+    def sketch_transposed(self, sketch: Sketch) -> Array | None:
+        if self._operators:
+            return None
+        pieces = dict.fromkeys(range(self._layout.data_pieces), ())
+        terms = self._ask(sketch.of_transpose, pieces)
+        return sum(terms[1:], terms[0])
+
     def transposed(self) -> Stored:
         return _Transposed(self)
 
@@ -159,6 +175,9 @@ class _Transposed(Stored):
 
     def multiply(self, x: Array) -> Array:
         return self._product.multiply_transposed(x)
+
+    def sketch(self, sketch: Sketch) -> Array | None:
+        return self._product.sketch_transposed(sketch)
 
 
 def _overlap(A: Catalogue, number: int, span: slice) -> slice:

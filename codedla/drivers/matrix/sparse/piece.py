@@ -68,13 +68,14 @@ class Piece:
     def stop(self) -> int:
         return self.first + sum(segment.shape[0] for segment in self.segments)
 
-    def _placed(self) -> Iterator[tuple[int, Any]]:
+    def placed(self) -> Iterator[tuple[int, Any]]:
+        """Yield each segment after the number of its first row."""
         heights = (segment.shape[0] for segment in self.segments)
         return zip(itertools.accumulate(heights, initial=self.first), self.segments, strict=False)
 
     def _touched(self, index: Array) -> Iterator[tuple[int, slice, Array]]:
         """Yield a segment's number, its part of ``index``, and those rows' places in it."""
-        for number, (top, segment) in enumerate(list(self._placed())):
+        for number, (top, segment) in enumerate(list(self.placed())):
             start, stop = np.searchsorted(index, [top, top + segment.shape[0]]).tolist()
             if start < stop:
                 yield number, slice(start, stop), index[start:stop] - top
@@ -98,14 +99,14 @@ class Piece:
     def transposed_product(self, y: Array) -> tuple[Columns, list[Array]]:
         """Return the columns that it uses, and ``piece.T @ y`` at those."""
         total: list[Array] = []
-        for top, segment in self._placed():
+        for top, segment in self.placed():
             mine = y[top - self.first :][: segment.shape[0]]
             terms = self.columns.pick(segment.T @ mine)
             total = [a + b for a, b in zip(total, terms, strict=True)] if total else terms
         return self.columns, total
 
     def diagonal(self) -> Array:
-        return np.concatenate([segment.diagonal(top) for top, segment in self._placed()])
+        return np.concatenate([segment.diagonal(top) for top, segment in self.placed()])
 
     def read(self, index: Array) -> Any:
         found = [self.segments[number][rows] for number, _, rows in self._touched(index)]
