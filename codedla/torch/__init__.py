@@ -1,11 +1,12 @@
-"""PyTorch without waiting for stragglers: exact training, and learned codes for inference."""
+"""PyTorch without waiting for stragglers: exact training and inference, and learned codes."""
 
 from codedla import _lazy
 
 _lazy.optional("torch", "torch", "codedla.torch")
 
+from codedla.torch.layers.model import code_linear_layers  # noqa: E402
 from codedla.torch.learned import LearnedCode  # noqa: E402
 from codedla.torch.learning import learn_code  # noqa: E402
 from codedla.torch.training.backward import CodedBackward  # noqa: E402
 
-__all__ = ["CodedBackward", "LearnedCode", "learn_code"]
+__all__ = ["CodedBackward", "LearnedCode", "code_linear_layers", "learn_code"]

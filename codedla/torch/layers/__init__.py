@@ -1,0 +1,1 @@
+"""A model whose large linear layers are coded matrices."""
