@@ -44,6 +44,11 @@ def here() -> Place:
     )
 
 
+def host_rank() -> int:
+    """Return this worker's number on its host, by which it takes one of the host's GPUs."""
+    return launcher.host_rank()
+
+
 def _quota() -> float:
     try:
         allowed, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

@@ -42,8 +42,12 @@ def _differ(total: Any, terms: list[Any]) -> bool:
 def _arrays_differ(total: Array, terms: list[Array]) -> bool:
     if any(term.shape != total.shape for term in terms):
         return True
-    if total.dtype.kind not in "fc":
+    if summands.is_bfloat16(total):
+        eps = 2.0**-7
+    elif total.dtype.kind in "fc":
+        eps = float(np.finfo(total.dtype).eps)
+    else:
         return not np.array_equal(total, sum(terms))
     # Half the digits, since a GPU or a threaded library may add in another order each time.
     size = max(np.abs(array).max(initial=0) for array in (total, *terms))
-    return bool(np.abs(total - sum(terms)).max(initial=0) > np.finfo(total.dtype).eps ** 0.5 * size)
+    return bool(np.abs(total - sum(terms)).max(initial=0) > eps**0.5 * size)

@@ -46,7 +46,14 @@ def of(value: Any) -> Summand:
 
 
 def _ready(value: Any) -> bool:
-    return isinstance(value, float) or (type(value) is np.ndarray and value.dtype in _READY)
+    if type(value) is np.ndarray:
+        return value.dtype in _READY or is_bfloat16(value)
+    return isinstance(value, float)
+
+
+def is_bfloat16(array: Array) -> bool:
+    """That of ml_dtypes is sent and added as it is, since its purpose is to halve the bytes."""
+    return array.dtype.kind == "V" and array.dtype.name == "bfloat16"
 
 
 def _array(value: Any) -> Array:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from codedla import _checks
 from codedla.pools import hosts, settings
 from codedla.pools.local.link import SocketLink
+from codedla.pools.mpi import launcher
 from codedla.pools.pool import OwningPool
 from codedla.pools.root.root import Root
 from codedla.pools.wire.messages import ROOT, Death, Release
@@ -78,7 +79,7 @@ def default_workers() -> int:
 
 
 def _start(processes: "list[subprocess.Popen[bytes]]", workers: int) -> socket.socket:
-    environment = dict(os.environ)
+    environment = {**os.environ, launcher.LOCAL_WORKER: str(len(processes))}
     if not hosts.threads_set_by_user():  # before NumPy starts a thread for each core
         environment["OMP_NUM_THREADS"] = str(max(1, len(hosts.here().cores) // workers))
     ours, theirs = socket.socketpair()

@@ -16,6 +16,15 @@ _LAUNCHERS = (
     ("aprun", "ALPS_APP_PE", "ALPS_APP_PE"),
     ("PALS", "PALS_RANKID", "PALS_RANKID"),
 )
+LOCAL_WORKER = "CODEDLA_LOCAL_WORKER"  # a LocalPool numbers its workers in this variable
+_HOST_RANKS = (
+    LOCAL_WORKER,
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
 SPEAKERS = 3  # so many ranks, from 0, warn of a late start; all would flood the log
 _SPECIAL_STEPS = 0xFFFFFFF0  # Slurm numbers a batch script and salloc's shell from here up
 
@@ -71,6 +80,11 @@ def is_root() -> bool:
 
 def local_ranks() -> int:
     return _number("OMPI_COMM_WORLD_LOCAL_SIZE") or _number("MPI_LOCALNRANKS") or 1
+
+
+def host_rank() -> int:
+    """Return this process's number among the job's on its host, or 0 if nobody says."""
+    return next((rank for rank in map(_number, _HOST_RANKS) if rank is not None), 0)
 
 
 def fault_tolerant() -> bool:
