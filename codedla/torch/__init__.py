@@ -8,5 +8,7 @@ from codedla.torch.layers.model import code_linear_layers  # noqa: E402
 from codedla.torch.learned import LearnedCode  # noqa: E402
 from codedla.torch.learning import learn_code  # noqa: E402
 from codedla.torch.training.backward import CodedBackward  # noqa: E402
+from codedla.torch.training.batches import Batches  # noqa: E402
+from codedla.torch.training.loss import Loss  # noqa: E402
 
-__all__ = ["CodedBackward", "LearnedCode", "code_linear_layers", "learn_code"]
+__all__ = ["Batches", "CodedBackward", "LearnedCode", "Loss", "code_linear_layers", "learn_code"]

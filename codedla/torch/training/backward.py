@@ -1,44 +1,69 @@
 """`CodedBackward`: the gradient of a model's loss, from a coded sum."""
 
+import math
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from codedla import _checks
 from codedla.drivers.sum.driver import CodedSum
+from codedla.pools import runtime
 from codedla.pools.pool import Pool
-from codedla.torch.training import flat
-from codedla.torch.training.replica import Replica, Result, Snapshot, load_numbered
+from codedla.torch.training import changes, gradients, reach, seeds
+from codedla.torch.training.batches import Batches
+from codedla.torch.training.feeds import BatchFeed, Feed, Part, load_part
+from codedla.torch.training.inventory import Inventory
+from codedla.torch.training.loss import Loss
+from codedla.torch.training.passes import Order, Recipe
+from codedla.torch.training.pooled import Pooled
+from codedla.torch.training.tally import Doubt, Tally
+from codedla.torch.training.teamed import Teamed
 
 
 class CodedBackward:
     """Takes the place of the forward and backward passes in a training loop.
 
-    The model and the optimizer stay on the root. Each step sends the newest weights to the workers,
-    so one that was late has nothing to catch up on.
+    On a team, every rank has its own model and optimizer, as in DDP. The models start from rank
+    0's weights, only gradients travel, and every rank gets the same bits. On a pool, the model and
+    the optimizer stay on the root, and each step sends the newest weights to the workers.
 
     Parameters
     ----------
-    pool : pool
-        From `codedla.run`, or a `codedla.LocalPool`.
+    pool : team or pool
+        A `codedla.Team`, or a pool from `codedla.run`, or a `codedla.LocalPool`.
     model : torch.nn.Module
     loss : callable
-        ``loss(model, step, part)`` runs on a worker, and returns a scalar tensor for that part's
-        batch at that step. It must keep no state of its own.
-    parts : iterable
+        ``loss(model, step, part)`` returns the mean loss of one part as a scalar tensor, or a
+        `Loss`. Any rank may run it for any part, so it must keep no state of its own.
+    parts : Batches or iterable
         With several for each worker, more of the others can share a straggler's load.
     load : callable, optional
         ``load(part)`` runs once on each worker that holds the part, and ``loss`` gets its result.
+        It is not for `Batches`.
     stragglers, slow_nodes, code
         As for `codedla.CodedSum`.
     seed : int
         Before each loss, the global generators of PyTorch, NumPy and Python are seeded with
-        ``seed + step * len(parts) + i`` for part number i.
+        ``first + step * parts + i`` for part number i. ``first`` is 0 for seed 0, and otherwise a
+        hash of the seed.
+    seeding : {"independent", "consecutive"}
+        With ``"consecutive"``, ``first`` is the seed itself, so that near seeds share streams.
     device : str or torch.device, optional
-        Where the workers compute. The default is where the model is on the root.
+        Where to compute. With ``"cuda"``, each rank takes a GPU by its rank on the host. A team
+        moves its models there. The default is the model's own on a team, and its type on a pool.
+    gradient_dtype : torch.dtype, optional
+        With ``torch.bfloat16``, gradients are sent and added in that, which halves the traffic and
+        leaves two or three digits.
+
+    Attributes
+    ----------
+    metrics : dict
+        The sums of the last step's metrics, from `Loss`.
 
     Examples
     --------
@@ -55,106 +80,107 @@ class CodedBackward:
         self,
         pool: Pool,
         model: nn.Module,
-        loss: Callable[[Any, int, Any], Tensor],
-        parts: Iterable[Any],
+        loss: Callable[[Any, int, Any], Tensor | Loss],
+        parts: Batches | Iterable[Any],
         *,
         load: Callable[[Any], Any] | None = None,
         stragglers: int = 1,
         slow_nodes: int = 0,
         code: str = "auto",
         seed: int = 0,
+        seeding: str = "independent",
         device: Any = None,
+        gradient_dtype: torch.dtype | None = None,
     ) -> None:
+        workers = runtime.of(pool)
         if not isinstance(model, nn.Module):
             raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-            if nn.parameter.is_lazy(tensor) or tensor.is_meta:
-                raise ValueError(f"{name} has no values yet; run the model once, or load them")
-            if tensor.layout != torch.strided or tensor.is_quantized:
-                raise ValueError(f"{name} is sparse or quantised; keep it in a plain attribute")
         _checks.function("loss", loss)
-        if load is not None:
-            _checks.function("load", load)
-        numbered = list(enumerate(_checks.listed("parts", parts)))
-        self._model, self._count = model, len(numbered)
-        self._seed = _checks.integer("seed", seed, 0)
-        self._outline = _outline(model)
-        # Frozen weights need not travel for as long as they equal these.
-        self._resting = {
-            index: parameter.detach().clone()
-            for index, parameter in enumerate(model.parameters())
-            if not parameter.requires_grad
-        }
+        _checks.choice("seeding", seeding, seeds.SEEDINGS)
+        _check_gradient_dtype(gradient_dtype, code)
+        self._feed, listed = _feed(parts, load, len(workers.places()))
+        if fault := Inventory([model]).fault():
+            raise ValueError(fault)
+        beside = [each for each in reach.trainable(loss) if not Inventory([each]).fault()]
+        self._roots = [model, *beside]
+        inventory = Inventory(self._roots)
+        self._outline = inventory.outline()
+        first_seed = seeds.first(_checks.integer("seed", seed, 0), seeding)
+        peers = getattr(workers, "peers", None)
+        recipe = Recipe(loss, self._feed, first_seed, gradient_dtype, compares=peers is not None)
+        device = None if device is None else torch.device(device)
+        self._side = (
+            Pooled(self._roots, recipe, device)
+            if peers is None
+            else Teamed(peers, self._roots, recipe, device)
+        )
         self._sum = CodedSum(
             pool,
-            Replica(model, loss, None if device is None else torch.device(device)),
-            numbered,
-            load=None if load is None else partial(load_numbered, load),
+            self._side.function(),
+            listed,
+            load=None if load is None else partial(load_part, load),
             stragglers=stragglers,
             slow_nodes=slow_nodes,
             code=code,
         )
+        self.metrics: dict[str, float] = {}
+        self._said: set[str] = set()
+        self._warn(_doubts_at_first(inventory, loss))
 
-    def backward(self, step: int) -> float:
-        """Set each ``.grad`` to the gradient of the mean loss over the parts, and return that mean.
+    def backward(self, step: int, *, scaler: Any = None) -> float:
+        """Set each ``.grad`` to the gradient of the step's mean loss, and return that mean.
 
-        It replaces what was there. Frozen and unused parameters get None. Buffers, such as
-        BatchNorm's statistics, move by the mean of their changes in the parts.
+        It replaces what was there. Frozen and unused parameters get None. What the forward pass
+        changes, such as BatchNorm's statistics, is changed here too. Autocast around the call
+        applies to the forward pass.
+
+        Parameters
+        ----------
+        step : int
+        scaler : torch.amp.GradScaler, optional
+            The gradients are scaled by it, ready for its ``unscale_``, ``step`` and ``update``.
         """
-        snapshot = self._snapshot(_checks.integer("step", step, 0))
-        total = Result(*self._sum(snapshot))
-        with torch.no_grad():
-            self._fill_gradients(total)
-            self._move_buffers(total)
-        return float(total.loss) / self._count
-
-    def _snapshot(self, step: int) -> Snapshot:
-        model, parameters = self._model, list(self._model.parameters())
-        if _outline(model) != self._outline:
+        inventory = Inventory(self._roots)
+        if inventory.outline() != self._outline:
             raise ValueError(
                 "the model's modules, shapes or dtypes have changed; make a new CodedBackward"
             )
-        self._resting = {
-            index: first
-            for index, first in self._resting.items()
-            if torch.equal(first, parameters[index].to(first.device))
-        }
-        sent = [index for index in range(len(parameters)) if index not in self._resting]
-        return Snapshot(
-            step,
-            (self._seed + step * self._count) % 2**63,
-            sent,
-            flat.to_bytes([parameters[index] for index in sent]),
-            flat.to_bytes(list(model.buffers())),
-            [parameter.requires_grad for parameter in parameters],
-            [module.training for module in model.modules()],
-        )
-
-    def _fill_gradients(self, total: Result) -> None:
-        for parameter in self._model.parameters():
+        order = Order(_checks.integer("step", step, 0), _scale(scaler, inventory.device))
+        for parameter in inventory.parameters:
             parameter.grad = None
-        trained = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
-        slots = flat.slots(total.gradient / self._count, trained)
-        for parameter, slot, (dense, sparse) in zip(trained, slots, total.kinds > 0.5, strict=True):
-            if dense or sparse:
-                gradient = torch.empty_like(parameter)
-                flat.as_real(gradient).copy_(slot)
-                parameter.grad = gradient if dense else gradient.to_sparse(1)
+        self._side.begin(inventory)
+        gradient, numbers = self._sum(self._side.request(order))
+        tally = Tally(inventory, numbers)
+        doubts = [doubt.value for doubt in tally.doubts()] + self._side.doubts(order, tally)
+        weight = _weight(tally)
+        self.metrics = tally.metrics()
+        if asked := tuple(np.flatnonzero(tally["changed"] > 0.5).tolist()):
+            doubts += self._merge_changes(order._replace(asked=asked), inventory)
+        changes.move_statistics(inventory, tally["statistics"])
+        gradients.deliver(gradient, tally["kinds"], inventory.trained(), weight or math.inf)
+        if not weight:
+            doubts.append("a step's weights add up to 0, so its loss is NaN and its gradient zero")
+        self._warn(doubts)
+        return float(tally["total"]) / weight if weight else math.nan
 
-    def _move_buffers(self, total: Result) -> None:
-        buffers = list(self._model.buffers())
-        for buffer, drift in zip(
-            buffers, flat.slots(total.drift / self._count, buffers), strict=True
-        ):
-            real = flat.as_real(buffer)
-            if real.is_floating_point():
-                real.copy_(real.cpu().double() + drift)
-            else:
-                real.copy_(real.cpu().long() + drift.round().long())
+    def _merge_changes(self, order: Order, inventory: Inventory) -> list[str]:
+        sums = self._sum(self._side.request(order))
+        return [
+            f"the forward pass sets {name} to different values in different parts. One process "
+            "would see the whole batch, whereas here it gets the mean of those values"
+            for name in changes.merge([inventory.entries[index] for index in order.asked], sums)
+        ]
+
+    def _warn(self, doubts: list[str]) -> None:
+        for text in doubts:
+            if text not in self._said:
+                self._said.add(text)
+                warnings.warn(text, RuntimeWarning, stacklevel=3)
 
     def close(self) -> None:
         """Free the workers' memory."""
         self._sum.close()
+        self._feed.close()
 
     def __enter__(self) -> "CodedBackward":
         return self
@@ -163,6 +189,51 @@ class CodedBackward:
         self.close()
 
 
-def _outline(model: nn.Module) -> list[Any]:
-    tensors = (*model.parameters(), *model.buffers())
-    return [*map(type, model.modules()), *((tensor.shape, tensor.dtype) for tensor in tensors)]
+def _feed(parts: Any, load: Any, workers: int) -> tuple[Feed, list[Part]]:
+    if load is not None:
+        _checks.function("load", load)
+    if isinstance(parts, Batches):
+        if load is not None:
+            raise ValueError("Batches read their own dataset, so they take no load")
+        feed = BatchFeed(parts, workers)
+        return feed, [Part(number) for number in range(feed.count)]
+    listed = enumerate(_checks.listed("parts", parts))
+    found = [Part(number, data, load is None and reach.has_state(data)) for number, data in listed]
+    return Feed(len(found)), found
+
+
+def _check_gradient_dtype(dtype: Any, code: str) -> None:
+    if dtype is None:
+        return
+    if dtype is not torch.bfloat16:
+        raise ValueError(f"gradient_dtype must be torch.bfloat16 or None, not {dtype!r}")
+    if code not in ("auto", "repetition", "fractional", "uncoded"):
+        raise ValueError(f"code={code!r} weights its pieces, which bfloat16 is too coarse for")
+    gradients.bfloat16()
+
+
+def _doubts_at_first(inventory: Inventory, loss: Any) -> list[str]:
+    doubts = [Doubt.STATEFUL.value] if reach.has_state(loss) else []
+    if any(isinstance(module, nn.SyncBatchNorm) for module in inventory.modules):
+        doubts.append(
+            "SyncBatchNorm would wait for every rank, so it normalises within each part here. "
+            "Use BatchNorm with larger parts, or GroupNorm"
+        )
+    return doubts
+
+
+def _scale(scaler: Any, device: torch.device) -> float:
+    if scaler is None:
+        return 1.0
+    if not isinstance(scaler, torch.amp.GradScaler):
+        raise TypeError(f"scaler must be a torch.amp.GradScaler, not {type(scaler).__name__}")
+    return float(scaler.scale(torch.ones((), device=device)))
+
+
+def _weight(tally: Tally) -> float:
+    """Return what the sums are to be divided by. Plain losses were weighted by their shares."""
+    if tally["weighted"] < 0.5:
+        return 1.0
+    if tally["parts"] - tally["weighted"] > 0.5:
+        raise TypeError("loss must return a Loss for all parts of a step, or for none")
+    return float(tally["weight"])

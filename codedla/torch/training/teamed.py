@@ -1,0 +1,64 @@
+"""Training on a team: each rank runs its own model, and all keep the same weights.
+
+Nothing here lasts from step to step that could change what is sent, since a rank may skip steps.
+"""
+
+import zlib
+from typing import Any
+
+import torch
+
+from codedla.torch.training import audit, devices, flat
+from codedla.torch.training.inventory import Inventory
+from codedla.torch.training.passes import Order, Passes, Recipe
+from codedla.torch.training.tally import Tally
+
+
+class Teamed:
+    def __init__(
+        self, peers: Any, roots: list[Any], recipe: Recipe, device: torch.device | None
+    ) -> None:
+        if device is not None:
+            devices.move(roots, devices.own(device, peers.host_rank))
+        inventory = Inventory(roots)
+        _check_alike(peers, inventory, recipe)
+        values = peers.broadcast(flat.to_bytes(inventory.tensors) if peers.rank == 0 else None)
+        flat.from_bytes(values, inventory.tensors)
+        self._passes = Passes(recipe)
+
+    def function(self) -> Any:
+        return self._passes
+
+    def begin(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._passes.begin(inventory)
+
+    def request(self, order: Order) -> Any:
+        return order
+
+    def doubts(self, order: Order, tally: Tally) -> list[str]:
+        if not audit.is_due(order.step):
+            return []
+        if abs(tally["checksum"] / tally["parts"] - self._passes.checksum()) < 1e-4:
+            return []
+        return [
+            "the ranks' weights are no longer the same. All ranks must change them alike, on the "
+            "same kind of processor with as many threads, and the state given to team.steps must "
+            "hold all that steers that: the optimizer, and any scheduler or scaler"
+        ]
+
+
+def _check_alike(peers: Any, inventory: Inventory, recipe: Recipe) -> None:
+    mine = {
+        "the model's layers, shapes or dtypes": inventory.outline(),
+        "which parameters are frozen": [each.requires_grad for each in inventory.parameters],
+        "the parts, or the length, batch size or seed of the Batches": recipe.feed.outline(),
+        "the seed or gradient_dtype": (recipe.first_seed, str(recipe.gradient_dtype)),
+    }
+    first, *others = peers.allgather(
+        {what: zlib.crc32(repr(v).encode()) for what, v in mine.items()}
+    )
+    for rank, theirs in enumerate(others, 1):
+        for what in first:
+            if theirs[what] != first[what]:
+                raise ValueError(f"ranks 0 and {rank} differ in {what}")
