@@ -10,5 +10,14 @@ from codedla.torch.learning import learn_code  # noqa: E402
 from codedla.torch.training.backward import CodedBackward  # noqa: E402
 from codedla.torch.training.batches import Batches  # noqa: E402
 from codedla.torch.training.loss import Loss  # noqa: E402
+from codedla.torch.training.recorder import record_ddp  # noqa: E402
 
-__all__ = ["Batches", "CodedBackward", "LearnedCode", "Loss", "code_linear_layers", "learn_code"]
+__all__ = [
+    "Batches",
+    "CodedBackward",
+    "LearnedCode",
+    "Loss",
+    "code_linear_layers",
+    "learn_code",
+    "record_ddp",
+]

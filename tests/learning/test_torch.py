@@ -1,19 +1,23 @@
 import copy
+import os
 import random
 
 import numpy as np
 import pytest
 from launching import mpiexec, program, unlaunched
-from support import ROOT, silent
+from support import ROOT, Calls, silent
 
 import codedla
+from codedla.pools import hosts
 from codedla.stragglers import read_trace
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
+pytest.register_assert_rewrite("training_cases")
 
 from serial_training import serial_backward  # noqa: E402
+from training_cases import CASES  # noqa: E402
 
-from codedla.torch import CodedBackward  # noqa: E402
+from codedla.torch import Batches, CodedBackward, Loss  # noqa: E402
 
 nn = torch.nn
 
@@ -43,6 +47,11 @@ def squares():
         return model(x).abs().square().mean()
 
     return loss
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_as_in_one_process(two, case):
+    case(two)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", "complex64"])
@@ -125,6 +134,111 @@ def test_mistakes_are_named(two):
         model.double()
         with pytest.raises(ValueError, match="have changed"):
             coded.backward(0)
+
+
+def test_wrong_losses_and_options_are_named(two):
+    model, one = nn.Linear(3, 3), torch.ones(())
+    for text, call in {
+        "DataLoader": lambda: Batches(torch.utils.data.DataLoader(range(4)), 2),
+        "drop_last": lambda: Batches(range(3), 4, drop_last=True),
+        "parts": lambda: Batches(range(9), 4, parts=5),
+        "at least 0": lambda: Loss(one, -1),
+        "detach": lambda: Loss(one, model.bias.sum()),
+        "scalar": lambda: Loss(model.bias, 1),
+        "no load": lambda: CodedBackward(two, model, min, Batches(range(4), 2), load=min),
+        "bfloat16 or None": lambda: CodedBackward(two, model, min, [0], gradient_dtype=torch.half),
+        "coarse": lambda: CodedBackward(
+            two, model, min, [0], gradient_dtype=torch.bfloat16, code="cyclic"
+        ),
+    }.items():
+        with pytest.raises((TypeError, ValueError), match=text):
+            call()
+
+    def loss(model, step, part):
+        total = model.bias.sum()
+        mixed = Loss(total, 1) if part else total
+        return [mixed, Loss(total, 1, {"ab"[part]: 1}), Loss(total * 0, 0)][step]
+
+    with CodedBackward(two, model, loss, range(2)) as coded:
+        with pytest.raises(TypeError, match="for all parts"):
+            coded.backward(0)
+        with pytest.raises(ValueError, match="differ in their names"):
+            coded.backward(1)
+        with pytest.warns(RuntimeWarning, match="add up to 0"):
+            assert np.isnan(coded.backward(2))
+        assert not model.bias.grad.any()
+        model.register_forward_hook(lambda *_: None)
+        with pytest.warns(RuntimeWarning, match="hooks have changed"):
+            coded.backward(2)
+
+
+@pytest.mark.parametrize(("samples", "size", "workers"), [(7, 3, 2), (33, 16, 4), (5, 9, 8)])
+def test_an_epoch_has_each_sample_once(samples, size, workers):
+    batches = Batches(range(samples), size, shuffle=True)
+    count, epochs = batches._part_count(workers), []
+    for first in (len(batches), 0, len(batches)):
+        steps = range(first, first + len(batches))
+        parts = [batches._part(step, part, count) for step in steps for part in range(count)]
+        epochs.append(np.concatenate(parts).tolist())
+        assert epochs[-1] == [index for step in steps for index in batches.indices(step)]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(samples))
+    assert epochs[0] == epochs[2] != epochs[1]
+    assert len(Batches(range(33), 16, drop_last=True)) == 2
+
+
+def test_augmentation_is_the_same_whoever_prepares_a_part(two):
+    class Noisy:
+        def __len__(self):
+            return 9
+
+        def __getitem__(self, index):
+            return index + torch.rand(()) + np.random.rand() + random.random()
+
+    def collate(samples):
+        return torch.stack(samples), os.getpid()
+
+    def loss(model, step, batch):
+        return Loss(model.bias.sum() * batch[0].sum(), 1, {"ahead": batch[1] != os.getpid()})
+
+    def run(lost, **options):
+        batches = Batches(Noisy(), 8, collate_fn=collate, **options)
+        with CodedBackward(two, model, loss, batches) as coded, silent(two, lost):
+            return [coded.backward(step) for step in range(5)], coded.metrics["ahead"]
+
+    model = nn.Linear(1, 1)
+    means, ahead = run([0])
+    assert (len(set(means)), ahead) == (5, 0)
+    assert run([1], num_workers=1) == (means, 4)
+
+
+def test_gpus_are_shared_out_by_rank_on_the_host(two):
+    assert Calls(two, lambda worker, request: hosts.host_rank())() == {0: 0, 1: 1}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a host with no GPU")
+def test_a_missing_gpu_is_named(two):
+    with pytest.raises(codedla.WorkerError, match='pass device="cpu"'):
+        CodedBackward(two, nn.Linear(3, 3), squares(), range(2), device="cuda").backward(0)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("home", "device"), [("cuda", None), ("cuda", "cpu"), ("cpu", "cuda")])
+def test_on_a_gpu(two, home, device):
+    def loss(model, step, batch):
+        assert batch.device.type == (device or home)
+        return model(batch).square().mean()
+
+    dataset, twin = (
+        torch.randn(16, 3),
+        nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)),
+    )
+    model = copy.deepcopy(twin).to(home)
+    with CodedBackward(two, model, loss, Batches(dataset, 16), device=device) as coded:
+        coded.backward(0)
+    serial_backward(twin, lambda m, _, x: m(x).square().mean(), dataset.split(4), 0)
+    found, expected = ([*(p.grad for p in m.parameters()), *m.buffers()] for m in (model, twin))
+    torch.testing.assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-4)
 
 
 def test_a_missing_extra_is_named():

@@ -155,7 +155,7 @@ def merge(entries: Sequence[Entry], sums: Sequence[Array]) -> list[str]:
     """
     disputed = []
     for entry, numbers in zip(entries, sums, strict=True):
-        habit = Habit(np.argmax(numbers[: len(Habit)]))
+        habit = Habit(int(np.argmax(numbers[: len(Habit)])))
         counts, steps, squares = torch.from_numpy(numbers[len(Habit) :]).double().view(3, -1)
         scatter = counts * squares - steps.square()
         if habit == Habit.SETS and (scatter > 1e-4 * counts * squares + 1e-12).any():

@@ -28,7 +28,7 @@ class Collector:
         dtype = dtype or flat.real_dtype(trained)
         self._buffer = torch.zeros(flat.real_size(trained), dtype=dtype, pin_memory=bool(gpus))
         self._slots = flat.slots(self._buffer, trained)
-        self._used = np.zeros(len(trained), bool)  # slots that are not all zeros
+        self._used: Array = np.zeros(len(trained), bool)  # slots that are not all zeros
         self.numbers = _as_array(self._buffer)
         self.factor = 1.0  # by which the gradients are multiplied on their way
 
@@ -49,8 +49,8 @@ class Collector:
             undo.callback(self._wait)
             before, self._used = self._used, np.ones_like(self._used)  # in case the part fails
             yield
-        self._used = kinds.any(axis=1)
-        for index in np.flatnonzero(before & ~self._used):
+        self._used = np.asarray(kinds.any(axis=1))
+        for index in np.flatnonzero(before & ~self._used).tolist():
             self._slots[index].zero_()
 
     def _take(self, index: int, kinds: Array, parameter: Tensor) -> None:
