@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from codedla import _dlpack
+
 Array: TypeAlias = NDArray[Any]
 Labels: TypeAlias = tuple[Any, ...]
 
@@ -140,9 +142,16 @@ def array(name: str, value: object) -> Array:
     """Return ``value`` as a plain array, without a copy where possible."""
     if type(value) is np.ndarray:
         return value
-    if any(map(np.ma.is_masked, _unlisted(value))):
+    entries = list(_unlisted(value))
+    if any(map(np.ma.is_masked, entries)):
         raise ValueError(f"{name} has masked entries; fill them first")
-    return np.asarray(value)
+    return np.asarray(_unwrapped(name, value) if any(map(_dlpack.is_foreign, entries)) else value)
+
+
+def _unwrapped(name: str, value: object) -> Any:
+    if isinstance(value, list | tuple):
+        return [_unwrapped(name, entry) for entry in value]
+    return _dlpack.unwrapped(name, value)
 
 
 def _unlisted(value: object) -> Iterator[Any]:

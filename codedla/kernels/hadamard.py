@@ -1,11 +1,12 @@
 """The fast Walsh-Hadamard transform."""
 
 import operator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from codedla import _checks
+from codedla import _checks, _dlpack
 from codedla._checks import Array
 from codedla.kernels import _core
 
@@ -16,19 +17,25 @@ _INVERSE_POWER = {norm: 1 - power for norm, power in _FORWARD_POWER.items()}
 
 def fwht(
     x: ArrayLike, axis: int = -1, *, norm: str | None = "backward", out: Array | None = None
-) -> Array:
+) -> Any:
     """Walsh-Hadamard transform along an axis, in Sylvester order: ``hadamard(n) @ x``.
 
     Parameters
     ----------
     x : array_like, shape (..., n, ...)
-        Real or complex, in any memory layout. Integers are taken as float64.
+        Real or complex, in any memory layout. Integers are taken as float64. A CPU tensor or
+        another DLPack array is read where it lies.
     axis : int
         The axis to transform. Its length n must be a power of two.
     norm : {"backward", "ortho", "forward"}
         As in ``numpy.fft``: no scaling, 1/sqrt(n), or 1/n.
     out : ndarray, optional
         Where to put the result, with its shape and dtype. ``out=x`` works in place.
+
+    Returns
+    -------
+    ndarray or torch.Tensor, shape (..., n, ...)
+        A tensor, which can be differentiated, only if ``x`` is one that requires a gradient.
 
     Examples
     --------
@@ -40,7 +47,7 @@ def fwht(
 
 def ifwht(
     x: ArrayLike, axis: int = -1, *, norm: str | None = "backward", out: Array | None = None
-) -> Array:
+) -> Any:
     """The inverse of `fwht` with the same ``norm``. It takes the same arguments.
 
     Examples
@@ -51,11 +58,19 @@ def ifwht(
     return _transform(x, axis, _INVERSE_POWER.get(norm), norm, out)
 
 
-def _transform(
-    given: ArrayLike, axis: int, power: float | None, norm: object, out: Array | None
-) -> Array:
+def _transform(given: Any, axis: int, power: float | None, norm: object, out: Any) -> Any:
     if power is None:
         raise ValueError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
+    if type(given) is np.ndarray or not (_dlpack.is_tensor(given) and given.requires_grad):
+        return _transform_array(given, axis, power, out)
+    if out is not None:
+        raise ValueError("out cannot be given, since x requires a gradient")
+    from codedla.kernels.torch_gradient import Symmetric
+
+    return Symmetric.apply(given, axis, lambda x, axis: _transform_array(x, axis, power, None))
+
+
+def _transform_array(given: ArrayLike, axis: int, power: float, out: Array | None) -> Array:
     x = _checks.array("x", given)
     if x.dtype not in _REAL_SIZE:
         x = x.astype(_checks.floating("x", x.dtype))
@@ -79,7 +94,8 @@ def _transform(
 
 def _check_out(out: object, x: Array) -> None:
     if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array, not {type(out).__name__}")
+        advice = "; pass its .numpy()" if _dlpack.is_tensor(out) else ""
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}{advice}")
     if out.shape != x.shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {x.shape}")
     if out.dtype.char != x.dtype.char:
@@ -98,6 +114,6 @@ def _butterflies(out: Array, x: Array, axis: int) -> None:
         if out is not x and (
             not (x.flags.c_contiguous and x.flags.aligned) or np.may_share_memory(out, x)
         ):
-            out[...] = x
+            out[...] = x  # NumPy skips this if they are two views of the same entries
             x = out
         _core.hadamard(out, x, axis, _REAL_SIZE[x.dtype])

@@ -60,7 +60,9 @@ def index(value: Any, axis: int) -> Any:
     return None
 
 
-def check_order(columns: Any, factor: Any, what: str = "what it multiplies") -> None:
+def check_order(
+    columns: Any, factor: Any, what: str = "what it multiplies", stacklevel: int = 2
+) -> None:
     """Be loud if a matrix's ``columns`` are labelled otherwise than the rows of its ``factor``."""
     rows = None if columns is None else index(factor, 0)
     if rows is None or len(rows) != len(columns) or rows.equals(columns):
@@ -71,7 +73,7 @@ def check_order(columns: Any, factor: Any, what: str = "what it multiplies") -> 
         warnings.warn(
             f"the matrix and {what} have different labels, and are matched by "
             "position. If that is meant, pass either through numpy.asarray",
-            stacklevel=3,
+            stacklevel=stacklevel + 1,
         )
 
 

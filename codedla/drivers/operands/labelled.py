@@ -4,6 +4,7 @@ from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
+from codedla import _dlpack
 from codedla.drivers.operands.batches import check_order
 
 
@@ -13,24 +14,27 @@ class Labelled(LinearOperator):
     _indexes: tuple[Any, Any] = (None, None)  # of its rows and its columns
 
     def dot(self, x: Any) -> Any:
-        check_order(self._indexes[1], x)
-        return super().dot(x)
+        return super().dot(self._factor(1, x))
 
     def matvec(self, x: Any) -> Any:
-        check_order(self._indexes[1], x)
-        return super().matvec(x)
+        return super().matvec(self._factor(1, x))
 
     def matmat(self, X: Any) -> Any:
-        check_order(self._indexes[1], X)
-        return super().matmat(X)
+        return super().matmat(self._factor(1, X))
 
     def rmatvec(self, x: Any) -> Any:
-        check_order(self._indexes[0], x)
-        return super().rmatvec(x)
+        return super().rmatvec(self._factor(0, x))
 
     def rmatmat(self, X: Any) -> Any:
-        check_order(self._indexes[0], X)
-        return super().rmatmat(X)
+        return super().rmatmat(self._factor(0, X))
+
+    def __rmatmul__(self, x: Any) -> Any:
+        return super().__rmatmul__(_dlpack.unwrapped("the vector", x))
+
+    def _factor(self, axis: int, x: Any) -> Any:
+        """Return what is multiplied along this axis, in a form that SciPy can read."""
+        check_order(self._indexes[axis], x, stacklevel=3)
+        return _dlpack.unwrapped("the vector", x)
 
     def _adjoint(self) -> LinearOperator:
         return self._flipped(super()._adjoint())
