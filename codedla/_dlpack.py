@@ -12,7 +12,10 @@ _REFUSALS = (BufferError, TypeError, ValueError, RuntimeError)  # libraries diff
 
 
 def is_foreign(value: object) -> bool:
-    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+    if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack__"):
+        return False
+    # NumPy views Arrow's numbers by itself, and DLPack cannot hold its text or its nulls.
+    return not hasattr(value, "__arrow_c_array__")
 
 
 def is_tensor(value: object) -> bool:
@@ -26,16 +29,15 @@ def unwrapped(name: str, value: Any) -> Any:
         return value
     if is_tensor(value):
         return _from_tensor(name, value)
-    kind = _CPU
     try:
-        kind, number = value.__dlpack_device__()
         return np.from_dlpack(value)
     except _REFUSALS as error:
         refusal = error
-    # Some can still make a copy: of Arrow's text, say, or of JAX's arrays on a GPU.
+    # Some libraries still give a copy, as JAX does of an array on a GPU.
     if hasattr(value, "__array__"):
         with contextlib.suppress(*_REFUSALS):
             return np.asarray(value)
+    kind, number = value.__dlpack_device__()
     if kind == _CPU:
         raise TypeError(f"{name} cannot be read as a NumPy array: {refusal}") from refusal
     platform = _GPUS.get(kind, "another kind of")

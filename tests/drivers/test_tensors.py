@@ -134,8 +134,6 @@ def test_a_gradient_is_never_dropped_unasked(torch):
         np.testing.assert_array_equal(code.encode(x), code.encode(x.detach()))
 
 
-# PyTorch loads its rules for forward mode through a function that it has deprecated.
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("dtype", ["f8", "c16"])
 @pytest.mark.parametrize(("transform", "norm"), [(fwht, None), (fwht, "ortho"), (ifwht, None)])
 def test_derivatives_of_the_transform(torch, transform, norm, dtype):
@@ -150,6 +148,7 @@ def test_derivatives_of_the_transform(torch, transform, norm, dtype):
     assert torch.autograd.gradgradcheck(along_columns, x)
 
 
+# PyTorch loads its rules for forward mode through a function that it has deprecated.
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("axis", [0, -1])
 def test_jacobians_and_hessians(torch, axis):
