@@ -1,6 +1,7 @@
 """Collectors for rounds in which each worker gives one answer."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from codedla.pools.work import Collector
 
 
 class _EveryoneCollector(Collector):
-    def __init__(self, crew: Crew, workers: Iterable[int], mails: bool) -> None:
+    def __init__(self, crew: Crew, workers: Collection[int], mails: bool) -> None:
         self._crew, self._needed, self.mails = crew, set(workers), mails
         self._awaited = set(self._needed)
         self.results: dict[int, Any] = {}
@@ -30,12 +31,11 @@ class _EveryoneCollector(Collector):
 
 
 def ask_all(
-    crew: Crew, request: Any, workers: Iterable[int], mails: bool = False
+    crew: Crew, request: Any, workers: Collection[int], mails: bool = False
 ) -> dict[int, Any]:
     """Run a round that needs all of ``workers``, and return their answers."""
-    collector = _EveryoneCollector(crew, workers, mails)
-    crew.run(request, collector)
-    return collector.results
+    new = partial(_EveryoneCollector, crew, workers, mails)
+    return crew.ask(request, new, lambda collector: collector.results)
 
 
 class _AnyCollector(_EveryoneCollector):
@@ -43,10 +43,10 @@ class _AnyCollector(_EveryoneCollector):
         return any(self.results.values()) or super().enough(finished)
 
 
-def any_says_yes(crew: Crew, request: Any, workers: Iterable[int]) -> bool:
+def any_says_yes(crew: Crew, request: Any, workers: Collection[int]) -> bool:
     """Run a round until one of ``workers`` answers True, or all have answered."""
-    crew.run(request, collector := _AnyCollector(crew, workers, False))
-    return any(collector.results.values())
+    new = partial(_AnyCollector, crew, workers, False)
+    return crew.ask(request, new, lambda collector: any(collector.results.values()))
 
 
 class ReadoutCollector(Collector):

@@ -19,9 +19,13 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 class Resident(ABC):
     """It follows the pool when that is resized."""
 
+    _suits_teams = False
+
     def __init__(self, pool: Pool, data: Any, runs_users_code: bool = True) -> None:
         self._pool = pool  # which would close if nothing referred to it
         self._runtime = runtime.of(pool)
+        if not self._suits_teams:
+            runtime.require_pool(pool, type(self).__name__)
         self._crews: list[Crew] = []
         self._surroundings = Surroundings.now() if runs_users_code else None  # of every set-up
         with self._runtime.turn:

@@ -1,4 +1,8 @@
-"""All that a driver may ask of a pool. Nothing here says who, if anyone, is the root."""
+"""All that a driver may ask of a pool or a team. Nothing here says who, if anyone, is the root.
+
+On a team every rank runs the driver. So all that it decides must follow from its arguments and
+from the results of its rounds, which are the same everywhere.
+"""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
@@ -10,9 +14,11 @@ from codedla._errors import WorkerError
 from codedla.pools.hosts import Place
 from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.link import Route
-from codedla.pools.work import Collector, Update
+from codedla.pools.wire.payloads import Carried
+from codedla.pools.work import Added, Adder, Collector, Update
 
 C = TypeVar("C", bound=Collector)
+A = TypeVar("A", bound=Adder)
 T = TypeVar("T")
 
 
@@ -61,11 +67,20 @@ class Crew(Protocol):
         """Put ``request`` to the blocks, until ``collector`` has enough.
 
         If none was stored, the request is itself a block. With ``again`` it repeats the last round,
-        and is counted as part of it.
+        and is counted as part of it. A team has no such rounds.
+        """
+
+    def ask(
+        self, request: Any, new: Callable[[], C], finish: Callable[[C], T], *, again: bool = False
+    ) -> T:
+        """Like `run` with the collector ``new()``, and return ``finish(collector)``.
+
+        On a team only some rank calls those two, perhaps in another thread, and all ranks get a
+        copy of the result. So ``finish`` must start no round, and nothing may need its effects.
         """
 
     def repeat(self, request: Array, new: Callable[[], C], finish: Callable[[C], T]) -> T:
-        """Like `run`, but faster where rounds recur. It returns ``finish(collector)``.
+        """Like `ask`, but faster where rounds recur.
 
         ``request`` is a C-ordered array of numbers, and its shape and dtype alone decide what
         collector ``new()`` makes. One collector may serve many rounds, with the memory of its
@@ -120,11 +135,53 @@ class Keeper(Protocol):
     def refuse(self, change: Change) -> None: ...
 
 
+class Loan(NamedTuple):
+    """Values that the ranks of a team lend each other."""
+
+    tickets: list[tuple[int, int]]  # a rank, and a place in its list
+    fetch: Callable[[tuple[int, int]], Any]  # gives a copy
+
+
+class Peers(Protocol):
+    """What only a team can do. Every rank makes the same calls."""
+
+    rank: int
+    size: int
+    host_rank: int  # among the team's ranks on this host
+
+    def allgather(self, value: Any) -> list[Any]:
+        """Return every rank's value. It waits for all, so it is for a set-up."""
+
+    def broadcast(self, value: Any, source: int = 0) -> Any:
+        """Likewise return one rank's value."""
+
+    def lending(self, values: list[Any]) -> AbstractContextManager[Loan]:
+        """Within this, any rank may fetch any other's values. Both ends wait for all."""
+
+    def add_up(
+        self, crew: Crew, request: Any, new: Callable[[], A], finish: Callable[[A], T]
+    ) -> T | Added:
+        """Like `Crew.ask`, but the ranks may add up large pieces among themselves."""
+
+
 class Runtime(Protocol):
     turn: RLock  # while a thread holds it, no other uses the workers or changes them
 
     @property
     def route(self) -> Route: ...
+
+    @property
+    def peers(self) -> Peers | None:
+        """None on a pool."""
+
+    def carry(self, value: Any) -> Carried:
+        """Wrap a user's function or value for the blocks, which call `payloads.restore`."""
+
+    def declare(self, what: str, *arguments: Any) -> None:
+        """Name the user's call that is beginning, so that a team can tell if its ranks differ."""
+
+    def tolerate(self, lost: int) -> None:
+        """Be ready to do without so many workers, or raise ValueError."""
 
     def places(self) -> list[Place]:
         """Return where each worker in use runs."""
@@ -167,6 +224,18 @@ def of(pool: Any) -> Runtime:
     if not hasattr(pool, "_runtime"):
         raise TypeError(f"the first argument must be a pool, not {type(pool).__name__}")
     return pool._runtime
+
+
+def require_pool(pool: object, what: str) -> None:
+    if of(pool).peers is not None:
+        raise TypeError(f"{what} needs a pool, from codedla.run or LocalPool, and not a Team")
+
+
+def peers_of(team: object) -> Peers:
+    peers = of(team).peers if hasattr(team, "_runtime") else None
+    if peers is None:
+        raise TypeError(f"from_local needs a Team, not {type(team).__name__}")
+    return peers
 
 
 def hosts(runtime: Runtime) -> list[str]:

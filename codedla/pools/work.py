@@ -87,3 +87,18 @@ class Collector(ABC):
     def wanted(self, worker: int) -> list[int]:
         """Return the redundant pieces that a worker should compute, most urgent first."""
         return []
+
+
+class Adder(Collector):
+    """A collector that only looks at which pieces have come, and whose answer is their sum."""
+
+    @abstractmethod
+    def terms(self) -> list[list[int]]:
+        """After the round: the pieces of each group are added in order, and then the groups."""
+
+
+class Added(NamedTuple):
+    """The sum of an `Adder`'s terms, which a team's ranks have made among themselves."""
+
+    total: Array | tuple[Array, ...]
+    overflowed: bool

@@ -55,6 +55,7 @@ def matmul(
            [4., 3.]])
     """
     workers = runtime.of(pool)
+    runtime.require_pool(pool, "matmul")
     with workers.turn:
         hosts, crew = runtime.hosts(workers), workers.crew()
     demand = schemes.check(code, hosts, stragglers, slow_nodes, 0, two_sided.SCHEMES)

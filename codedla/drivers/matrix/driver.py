@@ -84,6 +84,8 @@ class CodedMatrix(Adaptive, Editable):
     array([3., 7.])
     """
 
+    _suits_teams = True
+
     def __init__(
         self,
         pool: Pool,
@@ -103,10 +105,10 @@ class CodedMatrix(Adaptive, Editable):
         check: bool | str = True,
         adapt: bool = True,
     ) -> None:
-        runtime.of(pool)
+        workers = runtime.of(pool)
         if progress is not None:
             _checks.function("progress", progress)
-        self._source = source = sources.of(A, shape, dtype)
+        self._source = source = sources.of(A, shape, dtype, workers.carry)
         self._indexes = batches.index(A, 0), batches.index(A, 1)
         self._sparse = isinstance(source, Operand) and source.sparse
         self._automatic = code == "auto"
@@ -121,9 +123,14 @@ class CodedMatrix(Adaptive, Editable):
         self._asked = stragglers, slow_nodes, errors, privacy, schemes.check_pieces(pieces)
         if _checks.integer("privacy", privacy, 0) and (code != "exact" or pieces not in (None, 1)):
             raise ValueError("privacy needs code='exact', and one piece on each worker")
+        if privacy:
+            runtime.require_pool(pool, "privacy")
         result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
         LinearOperator.__init__(self, result, source.shape)
         users_code, adapt = not isinstance(source, Operand), adapt and code != "uncoded"
+        entries = source.values if isinstance(source, Operand) and not source.file else None
+        options = code, self._asked, adjoint, symmetric, check
+        workers.declare("a new CodedMatrix", entries, source.shape, options)
         Adaptive.__init__(self, pool, progress, users_code, adapt=adapt, spare=stragglers)
 
     @classmethod
@@ -162,11 +169,14 @@ class CodedMatrix(Adaptive, Editable):
         ...     (A @ [1, 1]).round(9)
         array([2., 4., 4.])
         """
-        return cls(pool, Parts.of(parts, load), stragglers=stragglers, **options)
+        source = Parts.of(parts, load, runtime.of(pool).carry)
+        runtime.of(pool).declare("a CodedMatrix of parts", [part.name for part in source.parts])
+        return cls(pool, source, stragglers=stragglers, **options)
 
     def _plan(self, hosts: list[str]) -> Demand:
         stragglers, slow_nodes, errors, privacy, pieces = self._asked
         demand = schemes.check(self._code, hosts, stragglers, slow_nodes, errors, _NAMES)
+        self._runtime.tolerate(demand.lost)
         return dataclasses.replace(schemes.with_privacy(demand, privacy), pieces=pieces)
 
     def _adapted(self, hosts: list[str], shares: tuple[float, ...] | None) -> Demand:
@@ -255,6 +265,7 @@ class CodedMatrix(Adaptive, Editable):
             if not isinstance(product, FloatProduct):
                 raise ValueError(f"code={self._code!r} gives no estimates")
             deadline = _checks.amount("deadline", deadline, zero=True)
+            self._runtime.declare("an estimate", given)
             y, error = product.estimate(given if given.ndim == 2 else given[:, None], deadline)
         return (y if given.ndim == 2 else y[:, 0]), error
 
@@ -262,7 +273,8 @@ class CodedMatrix(Adaptive, Editable):
         if type(x) is np.ndarray and x.shape == self.shape[1:]:  # SciPy's checks take microseconds
             with self._runtime.turn:
                 self._tend()
-                return self._product(0).multiply(x[:, None])[:, 0]
+                self._runtime.declare("a product", column := x[:, None])
+                return self._product(0).multiply(column)[:, 0]
         return super().__matmul__(x)
 
     def dot(self, x: Any) -> Any:
@@ -298,6 +310,7 @@ class CodedMatrix(Adaptive, Editable):
     def _multiply(self, X: Array, index: int = 0) -> Array:
         with self._runtime.turn:
             self._tend()
+            self._runtime.declare("a transposed product" if index else "a product", X)
             return self._product(index).multiply(X)
 
     def _ask(self, index: int, question: Callable[[Stored], Array | None]) -> Array | None:

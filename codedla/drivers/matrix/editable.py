@@ -94,6 +94,7 @@ class Editable(Labelled):
     def _apply(self, edit: Edit) -> None:
         product = self._product(0)
         version = product.version
+        self._runtime.declare("a change of rows", edit.index, edit.rows.values)
         try:
             if len(self._products) == 1 and self._write(product, edit):
                 return

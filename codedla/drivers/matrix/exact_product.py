@@ -73,9 +73,8 @@ class ExactProduct(Product):
         primes = _primes_for(self._row_sum * min(largest, 1 << bits))
         stacked = np.hstack(limbs)
         request = [(p, _balanced((stacked % p).astype(np.int64), p).astype(float)) for p in primes]
-        collector = ProductCollector(self._decoder)
-        self._crew.run(request, collector)
-        residues = self._residues(collector, primes, stacked.shape[1])
+        finish = partial(self._residues, primes=primes, vectors=stacked.shape[1])
+        residues = self._crew.ask(request, partial(ProductCollector, self._decoder), finish)
 
         # Where the result is sure to fit, sums that wrap around on the way still end right.
         fits = self._row_sum * largest <= _INT64.max

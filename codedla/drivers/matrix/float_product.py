@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from codedla._errors import CodedlaError, DecodeError
 from codedla.codes import accuracy
 from codedla.drivers.matrix.checksum import Checksum, Sampler, row_weights
 from codedla.drivers.matrix.collector import ProductCollector, Staged
-from codedla.drivers.matrix.inquest import Inquest, Piece
+from codedla.drivers.matrix.inquest import Inquest, Piece, Verdict
 from codedla.drivers.matrix.operations import Normal, Sketch
 from codedla.drivers.matrix.product import Assignment, Product
 from codedla.drivers.matrix.worker import roundings
@@ -56,6 +56,21 @@ class _Call(NamedTuple):
     request: Array  # what the workers get for it
     more: Array | None  # the exponents taken out of its columns
     dtypes: _Dtypes
+
+
+class _Guess(NamedTuple):
+    product: Array
+    error: float
+
+
+class _Suspect(NamedTuple):
+    """The pieces of a product that failed its check."""
+
+    pieces: list[Piece]
+
+
+# None says that the round must be repeated in double precision.
+_Outcome: TypeAlias = Array | _Guess | _Suspect | None
 
 
 class FloatProduct(Product):
@@ -165,35 +180,47 @@ class FloatProduct(Product):
             return np.zeros((self.rows, x.shape[1]), dtypes.result), 0.0
         double = self._always_double or self._needed_double
         request, more = self._request(x, dtypes.double if double else dtypes.result)
-        finish = partial(self._finish, _Call(x, request, more, dtypes))
-        order = self._order(request)
-        if deadline == math.inf and order is request:
-            return self._crew.repeat(request, partial(self._collector, request), finish)
-        collector = self._collector(request, time.monotonic() + deadline)
-        self._crew.run(order, collector)
-        return finish(collector)
+        call = _Call(x, request, more, dtypes)
+        finish, due = partial(self._finish, call), time.monotonic() + deadline
+        order, new = self._order(request), partial(self._collector, request, due)
+        ask = self._crew.repeat if deadline == math.inf and order is request else self._crew.ask
+        outcome = ask(order, new, finish)  # type: ignore[arg-type]
+        if outcome is None:
+            request = request.astype(_double(request.dtype))
+            new = partial(self._collector, request, due)
+            outcome = self._crew.ask(request, new, finish, again=True)
+        if isinstance(outcome, np.ndarray):
+            return outcome, 0.0
+        assert outcome is not None
+        return outcome if isinstance(outcome, _Guess) else (self._corrected(call, outcome), 0.0)
 
     def sketch(self, sketch: Sketch) -> Array | None:
         if self._demand.errors or self._extreme(self._exponents):
             return None
         double = _double(self._dtype)
         form = np.empty((0, sketch.shape[1]), double)
-        collector = self._collector(form)
-        self._crew.run(sketch, collector)
-        y = self._decode(_Call(form, form, None, _Dtypes.of(self._dtype, double)), collector)[0]
-        mix = np.random.default_rng(0).standard_normal((sketch.shape[1], 1))
-        sound = self._checksum is None or self._checksum.misfit(sketch.matrix @ mix, y @ mix) <= 1
-        return y if sound else None  # plain products will find the culprit
+        call = _Call(form, form, None, _Dtypes.of(self._dtype, double))
+
+        def finish(collector: ProductCollector) -> Array | None:
+            y = self._decode(call, collector)[0]
+            mix = np.random.default_rng(0).standard_normal((sketch.shape[1], 1))
+            if self._checksum is None or self._checksum.misfit(sketch.matrix @ mix, y @ mix) <= 1:
+                return y
+            return None  # plain products will find the culprit
+
+        return self._crew.ask(sketch, partial(self._collector, form), finish)
 
     def normal(self, x: Array) -> Array | None:
         traffic = self._layout.data_pieces * self.columns / self._demand.workers
         if self._scales is not None or self._sampler.always or traffic > self.rows:
             return None
         request = Normal(x.astype(np.promote_types(self._dtype, x.dtype)))
-        collector = ProductCollector(self._decoder)
-        self._crew.run(request, collector)
-        assert collector.plain_pieces is not None
-        return request.joined(collector.plain_pieces)
+
+        def finish(collector: ProductCollector) -> Array:
+            assert collector.plain_pieces is not None
+            return request.joined(collector.plain_pieces)
+
+        return self._crew.ask(request, partial(ProductCollector, self._decoder), finish)
 
     def _order(self, request: Array) -> Array | PerWorker:
         """Return what is sent for a request. Only the request itself can go by a plan."""
@@ -204,33 +231,44 @@ class FloatProduct(Product):
         first, fallback = (single_limit, limit) if request.dtype.char in "fF" else (limit, 0.0)
         return ProductCollector(self._decoder, first, fallback, due)
 
-    def _finish(self, call: _Call, collector: ProductCollector) -> tuple[Array, float]:
+    def _finish(self, call: _Call, collector: ProductCollector) -> _Outcome:
         if collector.too_noisy:
-            request = call.request.astype(_double(call.request.dtype))
-            collector = self._collector(request, collector.due)
-            self._crew.run(request, collector, again=True)
-        self._needed_double = collector.gain > self._limits[1]
+            return None
+        if self._runtime.peers is None:  # a team's other ranks would not hear of it
+            self._needed_double = collector.gain > self._limits[1]
         y, error = self._decode(call, collector)
-        if self._checksum is None or error or self._sampler.passes(self._checksum, call.x, y):
-            return y, error
-        return (self._corrected(call, collector) if collector.complete else y), error
+        if error:
+            return _Guess(y, error)
+        sound = self._checksum is None or self._sampler.passes(self._checksum, call.x, y)
+        if sound or not collector.complete:
+            return y
+        return _Suspect([(worker, piece, v.copy()) for worker, piece, v in collector.pieces()])
 
-    def _corrected(self, call: _Call, failed: ProductCollector) -> Array:
+    def _corrected(self, call: _Call, failed: _Suspect) -> Array:
         """Return the product without the workers that spoilt it, and trust those no more."""
         self._sampler.always = True
-        inquest = Inquest(self._layout, self._demand, failed.pieces(), partial(self._trial, call))
+        request = call.request.astype(_double(call.request.dtype))
+        new = partial(
+            Inquest, self._layout, self._demand, failed.pieces, partial(self._trial, call)
+        )
         problem = "a product failed its check, so some worker's memory or arithmetic is faulty"
         try:
-            self._crew.run(call.request.astype(_double(call.request.dtype)), inquest, again=True)
+            verdict = self._crew.ask(request, new, self._verdict, again=True)
         except CodedlaError as error:
             raise DecodeError(f"{problem}, and too few answer to tell which: {error}") from error
-        if inquest.verdict is None:
+        if verdict is None:
             raise DecodeError(f"{problem}, and too few are sound to do without it")
-        if culprits := inquest.verdict.culprits:
-            self._crew.blame(culprits)
-            problem = f"{self._crew.exclude(culprits)} gave wrong results and will be left out"
+        if verdict.culprits:
+            problem = (
+                f"{self._crew.exclude(verdict.culprits)} gave wrong results and will be left out"
+            )
         warnings.warn(f"{problem}; the product has been corrected", RuntimeWarning, stacklevel=2)
-        return inquest.verdict.product
+        return verdict.product
+
+    def _verdict(self, inquest: Inquest) -> Verdict | None:
+        if inquest.verdict is not None:
+            self._crew.blame(inquest.verdict.culprits)
+        return inquest.verdict
 
     def _trial(self, call: _Call, pieces: list[Piece]) -> tuple[float, Array] | None:
         assert self._checksum is not None

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from codedla.codes.gradient.code import cut
 from codedla.drivers.matrix.parts.source import Part, Parts
 from codedla.drivers.operands.operand import Operand, dense
 from codedla.pools.wire import payloads
+from codedla.pools.wire.payloads import Carried, Carry
 from codedla.pools.work import Step, Work
 
 _PART_ROWS = 2**18  # at most, of a sparse matrix
@@ -23,7 +23,7 @@ _LEAST_PARTS = 4  # for each worker
 class RowFunction(NamedTuple):
     """A matrix that a user's ``rows(start, stop)`` gives; or with ``by_column``, its transpose."""
 
-    pickled: Array
+    function: Carried
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     by_column: bool = False
@@ -46,7 +46,7 @@ class RowFunction(NamedTuple):
     def whole(self) -> Operand:
         return Operand(_Calls(self)(range(self.shape[0])))
 
-    def as_parts(self, workers: int) -> Parts:
+    def as_parts(self, workers: int, carry: Carry) -> Parts:
         rows = range(self.shape[0])
         unit = _LEAST_PARTS * workers
         runs = filter(None, cut(rows, unit * math.ceil(len(rows) / unit / _PART_ROWS)))
@@ -54,7 +54,7 @@ class RowFunction(NamedTuple):
             Part(number, f"A({run.start}, {run.stop})", payloads.snapshot(run))
             for number, run in enumerate(runs)
         ]
-        return Parts(payloads.snapshot(_Calls(self)), parts, self.shape, self.dtype)
+        return Parts(carry(_Calls(self)), parts, self.shape, self.dtype)
 
 
 class _Calls:
@@ -65,7 +65,7 @@ class _Calls:
 
     @functools.cached_property
     def _function(self) -> Callable[[int, int], Any]:
-        return pickle.loads(self._source.pickled.data)
+        return payloads.restore(self._source.function)
 
     @functools.cached_property
     def _first_labels(self) -> Labels:

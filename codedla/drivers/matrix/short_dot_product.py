@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,9 +101,9 @@ class ShortDotProduct(Stored):
         def part(worker: int) -> Any:
             return np.concatenate([request[r.start : r.stop] for r in self._holdings[worker].runs])
 
-        answers = ReadoutCollector(self._code.readout, self._limit, [])
-        self._crew.run(PerWorker(part), answers)
-        z = np.concatenate(answers.decode())[: self.rows]
+        new = partial(ReadoutCollector, self._code.readout, self._limit, [])
+        z = np.concatenate(self._crew.ask(PerWorker(part), new, ReadoutCollector.decode))
+        z = z[: self.rows]
         y = np.empty(z.shape, result)
         scaling.RowScales.of(self._exponents, self._signs).apply(z, y, more)
         return y

@@ -27,7 +27,7 @@ from codedla.drivers.matrix.sparse.product import SparseProduct
 from codedla.drivers.matrix.stored import Stored
 from codedla.drivers.operands.operand import Operand
 from codedla.pools.runtime import Crew, Runtime
-from codedla.pools.wire import payloads
+from codedla.pools.wire.payloads import Carry
 
 Source: TypeAlias = Operand | RowFunction | Parts
 
@@ -60,7 +60,7 @@ class Choice(NamedTuple):
     transposes: bool = False  # its `transposed` gives the adjoint's product, with no set-up
 
 
-def of(A: Any, shape: Any, dtype: DTypeLike | None) -> Source:
+def of(A: Any, shape: Any, dtype: DTypeLike | None, carry: Carry) -> Source:
     if not callable(A) or isinstance(A, LinearOperator):
         if shape is not None or dtype is not None:
             raise ValueError("shape and dtype are only for a matrix that is given as a function")
@@ -69,7 +69,7 @@ def of(A: Any, shape: Any, dtype: DTypeLike | None) -> Source:
         raise ValueError(f"a matrix that is given as a function needs shape=(m, n), not {shape!r}")
     rows, columns = (_checks.integer("a length in shape", length, 0) for length in shape)
     _checks.floating("A", checked := np.dtype(dtype))
-    return RowFunction(payloads.snapshot(A), (rows, columns), checked)
+    return RowFunction(carry(A), (rows, columns), checked)
 
 
 def route(source: Source, wish: Wish, runtime: Runtime, new_crew: Callable[[], Crew]) -> Choice:
@@ -93,7 +93,8 @@ def _route_function(
         return route(source.whole(), wish, runtime, new_crew)
     checked_adjoint = wish.adjoint and wish.demand.errors  # which copies of rows cannot give
     if wish.copies(True) and not checked_adjoint and _gives_sparse(source, wish, runtime.crew()):
-        return _route_parts(source.as_parts(wish.demand.workers), wish, runtime, new_crew)
+        parts = source.as_parts(wish.demand.workers, runtime.carry)
+        return _route_parts(parts, wish, runtime, new_crew)
     return Choice(ParallelProduct, wish.code, source, source)
 
 

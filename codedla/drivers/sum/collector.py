@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +12,19 @@ from codedla.codes.gradient.code import Combination, GradientCode
 from codedla.drivers.sum import audit, summands
 from codedla.drivers.sum.summands import Plain, Summand
 from codedla.drivers.sum.worker import Recall, Weighted
-from codedla.pools.work import Collector
+from codedla.pools.work import Adder, Collector
 
 _MOST_NOISE = 1e-10
 
 
-class SumCollector(Collector):
+@dataclass(frozen=True)
+class Remarks:
+    total: Summand
+    error: float
+    dispute: range | None
+
+
+class SumCollector(Adder):
     costly_extras = True
 
     def __init__(self, code: GradientCode) -> None:
@@ -39,6 +47,16 @@ class SumCollector(Collector):
 
     def wanted(self, worker: int) -> list[int]:
         return self._code.wanted(worker, self._values, self._asked)
+
+    def terms(self) -> list[list[int]]:
+        return [list(weights) for weights in self._combination.terms]
+
+    def outcome(self) -> Summand | Remarks | None:
+        """Return what `decode` does, with anything else that the caller should know."""
+        if (total := self.decode()) is None:
+            return None
+        error, dispute = self.error(total), self.dispute
+        return Remarks(total, error, dispute) if error or dispute is not None else total
 
     def decode(self) -> Summand | None:
         """Return the sum, or None if it takes the code's fallback to get it right."""

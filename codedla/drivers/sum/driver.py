@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -22,15 +21,15 @@ from codedla.codes.layout import Demand
 from codedla.drivers.adaptive import Adaptive
 from codedla.drivers.resident import in_turn
 from codedla.drivers.sum import summands
-from codedla.drivers.sum.collector import PartsCollector, SumCollector, TreeCollector
+from codedla.drivers.sum.collector import PartsCollector, Remarks, SumCollector, TreeCollector
 from codedla.drivers.sum.summands import Summand
 from codedla.drivers.sum.tree_worker import TreeBlock
-from codedla.drivers.sum.worker import SumBlock, request_for
+from codedla.drivers.sum.worker import Request, SumBlock, request_for
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
 from codedla.pools.wire import payloads
-from codedla.pools.work import PerWorker, Update
+from codedla.pools.work import Added, PerWorker, Update
 
 _TURNS = 8  # in which a worker gets its own share
 _LEAST_GAIN = 0.98  # a new round's length over the old, for shares to move
@@ -88,6 +87,8 @@ class CodedSum(Adaptive):
     array([45, 90])
     """
 
+    _suits_teams = True
+
     def __init__(
         self,
         pool: Pool,
@@ -102,7 +103,7 @@ class CodedSum(Adaptive):
         slowdown: float = 2.0,
         adapt: bool = True,
     ) -> None:
-        runtime.of(pool)
+        workers = runtime.of(pool)
         _checks.function("func", func)
         if load is not None:
             _checks.function("load", load)
@@ -112,6 +113,7 @@ class CodedSum(Adaptive):
         self._fanout = None if fanout is None else _checks.integer("fanout", fanout, 2)
         inexact = self._name in gradient_schemes.INEXACT
         if fanout is not None:
+            runtime.require_pool(pool, "fanout")
             runtime.require_mail(pool, "fanout")
             if inexact or slow_nodes:
                 raise ValueError(
@@ -122,17 +124,19 @@ class CodedSum(Adaptive):
         self._asked = stragglers, slow_nodes
         self._slowdown = slowdown
         self._loads = load is not None
-        self._functions = payloads.snapshot((func, load))
+        self._functions = workers.carry((func, load))
         # For a resize. Otherwise the workers have copies of the parts as they are, to give back.
-        self._parts = payloads.snapshot(parts) if load is not None or inexact else None
+        self._parts = workers.carry(parts) if load is not None or inexact else None
         self.error = 0.0
         self._disputed = False
         # A move would change the others' bits, or they do without more than a set-up can.
         movable = not (inexact or fanout or self._name in ("fractional", "uncoded"))
+        workers.declare("a new CodedSum", parts, self._name, self._asked, slowdown)
         super().__init__(pool, parts, adapt=adapt and movable, spare=stragglers)
 
     def _plan(self, hosts: list[str]) -> _Placement:
         demand = schemes.check(self._name, hosts, *self._asked, 0, gradient_schemes.NAMES)
+        self._runtime.tolerate(demand.lost)
         fanout = min(self._fanout or len(hosts), len(hosts))
         if demand.stragglers >= fanout:
             raise ValueError(f"stragglers={demand.stragglers} must be less than fanout={fanout}")
@@ -195,7 +199,7 @@ class CodedSum(Adaptive):
 
     def _recall(self) -> list[Any]:
         if self._parts is not None:
-            return pickle.loads(self._parts.data)
+            return payloads.restore(self._parts)
         parts = PartsCollector(self._held)
         self._crew.run(PerWorker(parts.request), parts)
         return parts.parts()
@@ -204,9 +208,8 @@ class CodedSum(Adaptive):
         """Return a digest of each loaded part. A worker that loads it later may find it changed."""
         if not self._loads:
             return None
-        digests = PartsCollector(self._held, digests=True)
-        self._crew.run(PerWorker(digests.request), digests)
-        return digests.found
+        new = partial(PartsCollector, self._held, digests=True)
+        return self._crew.ask(PerWorker(new().request), new, lambda digests: digests.found)
 
     def _confirm(self, witness: dict[int, int] | None) -> None:
         if witness is not None:
@@ -220,29 +223,38 @@ class CodedSum(Adaptive):
     def __call__(self, x: Any) -> Any:
         """Return the sum at ``x``, which may be anything that can be pickled."""
         self._tend()
-        total = self._round(self._code, x)
-        if total is None:
+        outcome = self._round(self._code, x)
+        if outcome is None:
             assert self._code.fallback is not None
-            total = self._round(self._code.fallback, x)
-        assert total is not None
-        return summands.result(total)
+            outcome = self._round(self._code.fallback, x)
+        assert outcome is not None
+        self.error = 0.0
+        if isinstance(outcome, Remarks):
+            self._heed(outcome)
+            outcome = outcome.total
+        return summands.result(outcome)
 
-    def _round(self, code: GradientCode, x: Any) -> Summand | None:
+    def _round(self, code: GradientCode, x: Any) -> Summand | Remarks | None:
         again = code is not self._code
-        request = request_for(x, again)
-        if self._tree is not None:
-            pieces: SumCollector = TreeCollector(code, self._check_tree)
-        elif isinstance(code, Copies) and _numbers(request):  # other codes take whoever is first
-            return self._crew.repeat(request, partial(SumCollector, code), self._finish)
+        new: Callable[[], SumCollector] = partial(SumCollector, code)
+        finish = SumCollector.outcome
+        if (peers := self._runtime.peers) is not None:
+            self._runtime.declare("a sum", x)
+            request: Any = Request(self._runtime.carry(x), again)
+            if isinstance(code, Copies) and not again:
+                found = peers.add_up(self._crew, request, new, finish)
+                return summands.added(*found) if isinstance(found, Added) else found
         else:
-            pieces = SumCollector(code)
-        self._crew.run(request, pieces, again=again)
-        return self._finish(pieces)
+            request = request_for(x, again)
+        if self._tree is not None:
+            new = partial(TreeCollector, code, self._check_tree)
+        elif isinstance(code, Copies) and _numbers(request):  # other codes take whoever is first
+            return self._crew.repeat(request, new, finish)
+        return self._crew.ask(request, new, finish, again=again)
 
-    def _finish(self, pieces: SumCollector) -> Summand | None:
-        if (total := pieces.decode()) is not None:
-            self.error = pieces.error(total)
-        if not self._disputed and (parts := pieces.dispute) is not None:
+    def _heed(self, remarks: Remarks) -> None:
+        self.error = remarks.error
+        if not self._disputed and (parts := remarks.dispute) is not None:
             self._disputed = True
             warnings.warn(
                 f"two workers disagree on a sum of parts that starts at part {parts.start}, so "
@@ -251,7 +263,6 @@ class CodedSum(Adaptive):
                 RuntimeWarning,
                 stacklevel=2,
             )
-        return total
 
     def _check_tree(self) -> None:
         if (dead := self._crew.dead()) and self._tree and not self._tree.survives(dead):

@@ -159,6 +159,10 @@ def add_alike(terms: list[Plain]) -> Plain | None:
         return None
 
 
+def added(total: Plain, overflowed: bool) -> Summand:
+    return replace(_marked(total), overflowed=True) if overflowed else total
+
+
 def _add_arrays(terms: Sequence[Any]) -> Array:
     total = _copy(terms[0])
     for term in terms[1:]:
@@ -174,7 +178,7 @@ def _add_plain(total: Plain, term: Plain) -> Summand:
     overflows: list[str] = []
     with np.errstate(all="ignore", over="call", call=lambda kind, _: overflows.append(kind)):
         total = each(_add, total, arrays(term))
-    return replace(_marked(total), overflowed=True) if overflows else total
+    return added(total, bool(overflows))
 
 
 def _add_marked(total: Marked, term: Marked) -> Marked:

@@ -1,6 +1,5 @@
 """A worker's side of a coded sum."""
 
-import pickle
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,9 +8,10 @@ import numpy as np
 from codedla._checks import Array, Unchanged
 from codedla.codes.gradient.code import Duties, Weights
 from codedla.drivers.sum import summands
-from codedla.drivers.sum.digest import digest
 from codedla.drivers.sum.summands import Summand
 from codedla.pools.wire import payloads
+from codedla.pools.wire.digest import digest
+from codedla.pools.wire.payloads import Carried
 from codedla.pools.work import Step, Work
 
 Total: TypeAlias = Generator[Any, None, Summand | None]
@@ -22,7 +22,7 @@ _RUN = 64  # parts that are added one after another. More are halved, so that ro
 class Request(NamedTuple):
     """Any argument. A plain array goes bare instead, unless the fallback is asked for."""
 
-    pickled: Array
+    carried: Carried
     fallback: bool
 
 
@@ -34,7 +34,7 @@ def request_for(x: Any, fallback: bool) -> Array | Request:
 
 
 def argument(request: Array | Request) -> Any:
-    return pickle.loads(request.pickled.data) if isinstance(request, Request) else request
+    return payloads.restore(request.carried) if isinstance(request, Request) else request
 
 
 class Recall(NamedTuple):
@@ -57,7 +57,7 @@ class SumBlock:
 
     def __init__(
         self,
-        functions: Array,  # func and load, pickled
+        functions: Carried,  # func and load
         duties: list[Duties],  # the code's, and its fallback's if its pieces are weighted
         chunks: dict[int, range],
         part_cost: float,
@@ -70,7 +70,7 @@ class SumBlock:
         self._loaded = Unchanged("load")
 
     def __call__(self, before: None) -> "SumBlock":
-        self._func, self._load = pickle.loads(vars(self).pop("_functions").data)
+        self._func, self._load = payloads.restore(vars(self).pop("_functions"))
         return self
 
     def keep(self, parts: dict[int, Any]) -> "SumBlock":

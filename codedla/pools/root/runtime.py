@@ -3,6 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,14 @@ from codedla.pools.root.rounds import Rounds
 from codedla.pools.root.storage import RootCrew
 from codedla.pools.runtime import Coding, Movable
 from codedla.pools.surroundings import Surroundings
+from codedla.pools.wire import payloads
 
 
 class RootRuntime:
     """See `runtime.Runtime`."""
+
+    peers = None
+    carry = staticmethod(payloads.snapshot)
 
     def __init__(self, root: Root) -> None:
         self._root, self._rounds = root, Rounds(root)
@@ -28,6 +33,12 @@ class RootRuntime:
         self.setting_up = self._rounds.setting_up
         # The open drivers, and the workers that each was set up on.
         self._residents = weakref.WeakKeyDictionary[Movable, list[int]]()
+
+    def declare(self, what: str, *arguments: Any) -> None:
+        """There is only one caller."""
+
+    def tolerate(self, lost: int) -> None:
+        """The root needs no workers but those that the code needs."""
 
     def places(self) -> list[Place]:
         return [self._root.members.places[worker] for worker in self._root.members.in_use]

@@ -9,7 +9,7 @@ from codedla._errors import WorkerError
 from codedla.pools.root.delivery import Delivery
 from codedla.pools.root.root import Root
 from codedla.pools.root.rounds import Roster, Rounds
-from codedla.pools.runtime import Tolerance
+from codedla.pools.runtime import C, T, Tolerance
 from codedla.pools.wire.payloads import Payload, pack
 from codedla.pools.work import Collector, Update
 
@@ -78,6 +78,12 @@ class RootCrew:
 
     def run(self, request: Any, collector: Collector, *, again: bool = False) -> None:
         self._rounds.run(self.roster, request, collector, again)
+
+    def ask(
+        self, request: Any, new: Callable[[], C], finish: Callable[[C], T], *, again: bool = False
+    ) -> T:
+        self.run(request, collector := new(), again=again)
+        return finish(collector)
 
     def replan(self) -> None:
         with self._root.call():

@@ -2,15 +2,32 @@
 
 import itertools
 import pickle
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import cloudpickle
 import numpy as np
 
+from codedla._checks import Array
+
 Payload: TypeAlias = list[memoryview]
 
 _RAW_BYTES = 2**16  # smaller arrays are cheaper copied into the pickle than sent apart
 _ANY, _ARRAY, _ARRAYS = range(3)
+
+
+class Kept:
+    """Stands for a `snapshot` where the value never leaves its process, and is not even copied."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Kept":
+        return self
+
+
+Carried: TypeAlias = Array | Kept
+Carry: TypeAlias = Callable[[Any], Carried]
 
 
 def pack(value: Any, *, functions: bool = False) -> Payload:
@@ -50,6 +67,10 @@ def snapshot(value: Any) -> Any:
         return np.frombuffer(cloudpickle.dumps(value, 5), np.uint8)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise TypeError(f"this cannot be sent to another process: {error}") from error
+
+
+def restore(carried: Carried) -> Any:
+    return carried.value if isinstance(carried, Kept) else pickle.loads(carried.data)
 
 
 def allocate(sizes: list[int]) -> Payload:

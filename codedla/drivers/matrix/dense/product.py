@@ -122,10 +122,11 @@ class DenseProduct(StripedProduct):
         owned = {layout.copy_of(piece): piece for share in shares for piece in share}
         asked = {owned[d]: span for d, span in spans(pieces) if d in owned}
         if asked:
-            owners = _Owners(set(asked), self._decoder.guaranteed)
+            request = Plain({p: offsets[span] for p, span in asked.items()})
+            new = partial(_Owners, set(asked), self._decoder.guaranteed)
             with self._runtime.setting_up():
-                self._crew.run(Plain({p: offsets[span] for p, span in asked.items()}), owners)
-            for piece, values in owners.rows.items():
+                found = self._crew.ask(request, new, lambda owners: owners.rows)
+            for piece, values in found.items():
                 span = asked[piece]
                 old[span] = self._unscaled(index[span], values) if self._copies_scaled else values
                 known[span] = True

@@ -6,6 +6,7 @@ its data can be decoded from the same workers as a product.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,11 +169,13 @@ class StripedProduct(FloatProduct):
     def _read(
         self, offsets: dict[int, Array], columns: dict[int, Array] | None = None
     ) -> list[Striped]:
-        collector = ProductCollector(self._decoder, self._limits[0])
+        def finish(collector: ProductCollector) -> list[Striped]:
+            with np.errstate(all="ignore"), self._correcting(collector) as wrong:
+                return [self._decoded(collector, c, at, wrong) for c, at in offsets.items()]
+
+        new = partial(ProductCollector, self._decoder, self._limits[0])
         with self._runtime.setting_up():
-            self._crew.run(Stripes(self._codec.n, offsets, columns), collector)
-        with np.errstate(all="ignore"), self._correcting(collector) as wrong:
-            return [self._decoded(collector, c, at, wrong) for c, at in offsets.items()]
+            return self._crew.ask(Stripes(self._codec.n, offsets, columns), new, finish)
 
     def _decoded(
         self, collector: ProductCollector, codeword: int, offsets: Array, wrong: list[Any]

@@ -14,13 +14,14 @@ from codedla._checks import Array
 from codedla.drivers.matrix.parallel.worker import SetUpBlock
 from codedla.drivers.matrix.parts.source import Loader, Part
 from codedla.drivers.operands.operand import dense
+from codedla.pools.wire.payloads import Carried
 from codedla.pools.work import Collect, Post, Step, Work
 
 
 class Stack(NamedTuple):
     """The parts one above another; or with ``by_column``, the transpose of that."""
 
-    load: Array
+    load: Carried
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     by_column: bool = False

@@ -1,8 +1,9 @@
-"""The root's side of an inventory: it has each part loaded by any one of its holders."""
+"""The driver's side of an inventory: it has each part loaded by any one of its holders."""
 
 import dataclasses
 import time
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from codedla.codes import schemes
@@ -43,13 +44,15 @@ def take(crew: Crew, source: Parts, demand: Demand, kept: Collection[Kind]) -> I
 
     crew.store([{worker: shelf(worker) for worker in range(demand.workers)}], demand=demand)
     start = time.monotonic()
-    crew.run(True, collector := AnyHolder(layout))
-    summaries = [summary for run in collector.answers() for summary in run]
-    loaders = [collector.senders[piece] for piece, run in enumerate(runs) for _ in run]
-    seconds = time.monotonic() - start
-    return Inventory(
-        Catalogue(source, summaries), demand, runs, loaders, collector.helpers, seconds
+    answers, senders, helpers = crew.ask(
+        True,
+        partial(AnyHolder, layout),
+        lambda found: (found.answers(), found.senders, found.helpers),
     )
+    summaries = [summary for run in answers for summary in run]
+    loaders = [senders[piece] for piece, run in enumerate(runs) for _ in run]
+    seconds = time.monotonic() - start
+    return Inventory(Catalogue(source, summaries), demand, runs, loaders, helpers, seconds)
 
 
 class _Return(Collector):
@@ -68,7 +71,7 @@ class _Return(Collector):
 def dismiss(crew: Crew, inventory: Inventory) -> None:
     """Close the crew once its helpers are free, so that a roll call takes none for a straggler."""
     if inventory.helpers:
-        crew.run(False, _Return(inventory.helpers, inventory.seconds))
+        crew.ask(False, partial(_Return, inventory.helpers, inventory.seconds), lambda _: None)
     crew.close()
 
 

@@ -14,6 +14,7 @@ from codedla._checks import Array, Labels
 from codedla.drivers.matrix.parts.operators import HeldOperator
 from codedla.drivers.operands.operand import Operand
 from codedla.pools.wire import payloads
+from codedla.pools.wire.payloads import Carried, Carry
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 120
@@ -63,18 +64,18 @@ class Part(NamedTuple):
 class Parts(NamedTuple):
     """The source of a matrix. Its shape and dtype are known only after an inventory."""
 
-    load: Array  # pickled
+    load: Carried
     parts: list[Part]
     shape: tuple[int, int] = (0, 0)
     dtype: np.dtype[Any] = np.dtype(np.float64)
     columns: Any = None  # their labels, if the parts have an index of them
 
     @classmethod
-    def of(cls, parts: Any, load: Callable[[Any], Any]) -> "Parts":
+    def of(cls, parts: Any, load: Callable[[Any], Any], carry: Carry) -> "Parts":
         _checks.function("load", load)
         listed = enumerate(_checks.listed("parts", parts))
         found = [Part(i, _name(i, part), payloads.snapshot(part)) for i, part in listed]
-        return cls(payloads.snapshot(load), found)
+        return cls(carry(load), found)
 
 
 def _name(number: int, part: Any) -> str:
@@ -92,8 +93,8 @@ class Loaded(NamedTuple):
 class Loader:
     """It lives on a worker."""
 
-    def __init__(self, load: Array) -> None:
-        self._load = pickle.loads(load.data)
+    def __init__(self, load: Carried) -> None:
+        self._load = payloads.restore(load)
 
     def __call__(self, part: Part) -> Loaded:
         try:

@@ -12,6 +12,7 @@ from codedla.drivers.matrix.parts.source import Loaded, Loader, Part
 from codedla.drivers.matrix.parts.summary import Kind, Summary, kind_of
 from codedla.drivers.matrix.sparse.piece import Piece, cut_up, scaled, stacked
 from codedla.drivers.matrix.sparse.worker import CopiesBlock, NewCopies
+from codedla.pools.wire.payloads import Carried
 from codedla.pools.work import Step, Work
 
 
@@ -22,7 +23,7 @@ class Shelf:
     """
 
     def __init__(
-        self, load: Array, parts: dict[int, list[Part]], own: int, kinds: Collection[Kind]
+        self, load: Carried, parts: dict[int, list[Part]], own: int, kinds: Collection[Kind]
     ) -> None:
         self._pickled = load
         self._parts = parts  # by piece, in the order of work

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -104,9 +105,8 @@ class CopiesProduct(FloatProduct):
             pairs = zip(self._layout.held[worker], self._held[worker], strict=True)
             return Question(answer, {p: arguments[d] for p, d in pairs if d in arguments})
 
-        collector = AnyHolder(self._layout, self._demand.errors, arguments)
-        self._crew.run(PerWorker(question), collector)
-        return collector.answers()
+        new = partial(AnyHolder, self._layout, self._demand.errors, arguments)
+        return self._crew.ask(PerWorker(question), new, AnyHolder.answers)
 
     def _by_piece(self, index: Array) -> dict[int, slice]:
         """Return each data piece's part of ``index``. Rows past the end go to the last."""
