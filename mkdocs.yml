@@ -62,6 +62,7 @@ nav:
       - reference/sums.md
       - reference/maps.md
       - reference/models.md
+      - reference/pytorch.md
       - reference/codes.md
       - reference/files.md
       - reference/traces.md

@@ -80,6 +80,29 @@ def scaled(images: Tensor) -> Tensor:
     return (images / 255 - MEAN) / SPREAD
 
 
+class Augmented(torch.utils.data.Dataset):
+    """The training set, with each image shifted and mirrored at random."""
+
+    def __init__(self, folder: Path) -> None:
+        self.images, self.classes = read(folder, "train")
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        top, left, mirrored = (torch.rand(3) * torch.tensor([9, 9, 2])).int().tolist()
+        x = functional.pad(scaled(self.images[index]), (4, 4, 4, 4))
+        x = x[:, top : top + 32, left : left + 32]
+        return x.flip(2) if mirrored else x, self.classes[index]
+
+
+def accuracy(model: nn.Module, folder: Path) -> float:
+    images, classes = read(folder, "test")
+    with torch.no_grad():
+        guesses = torch.cat([model.eval()(scaled(x)).argmax(1) for x in images.split(250)])
+    return (guesses == classes).float().mean().item()
+
+
 def loss(model: nn.Module, step: int, part: tuple[Tensor, Tensor], batch: int) -> Tensor:
     """CodedBackward seeds the draws, so all copies of a part see the same batch."""
     chosen = torch.randperm(len(part[1]))[:batch]
@@ -90,7 +113,7 @@ def loss(model: nn.Module, step: int, part: tuple[Tensor, Tensor], batch: int) -
 
 
 def train(pool: Any, options: argparse.Namespace) -> None:
-    images, classes = read(options.folder, "test")
+    read(options.folder, "test", slice(1))  # so that a missing file shows before the work
     torch.manual_seed(0)
     model, count = resnet20(), options.parts * pool.workers
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=1e-4)
@@ -111,9 +134,7 @@ def train(pool: Any, options: argparse.Namespace) -> None:
         if step % 20 == 0:
             print(f"step {step}: loss {mean:.3f}", flush=True)
     torch.save(model.state_dict(), options.output)
-    with torch.no_grad():
-        guesses = torch.cat([model.eval()(scaled(x)).argmax(1) for x in images.split(250)])
-    print(f"test accuracy {(guesses == classes).float().mean():.1%}")
+    print(f"test accuracy {accuracy(model, options.folder):.1%}")
     print(pool.report())
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from codedla import _checks
+from codedla.drivers.sum.digest import digest
 from codedla.drivers.sum.driver import CodedSum
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
@@ -199,7 +200,7 @@ def _feed(parts: Any, load: Any, workers: int) -> tuple[Feed, list[Part]]:
         return feed, [Part(number) for number in range(feed.count)]
     listed = enumerate(_checks.listed("parts", parts))
     found = [Part(number, data, load is None and reach.has_state(data)) for number, data in listed]
-    return Feed(len(found)), found
+    return Feed(len(found), digest([part.data for part in found[:1]])), found
 
 
 def _check_gradient_dtype(dtype: Any, code: str) -> None:

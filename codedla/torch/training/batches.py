@@ -125,6 +125,9 @@ class Batches:
         return np.array_split(chosen, used)[number] if number < used else chosen[:0]
 
     def _make(self, step: int, indices: Array) -> Any:
+        return self._read(step, indices, self._collate)
+
+    def _read(self, step: int, indices: Array, collate: Callable[[list[Any]], Any]) -> Any:
         if len(self._dataset) != self._samples:
             raise ValueError("the dataset's length has changed; make new Batches")
         first, samples = seeds.mixed(self._seed, step // self._steps, 1), []
@@ -132,7 +135,7 @@ class Batches:
             for index in indices.tolist():
                 seeds.sow(first + index)
                 samples.append(self._dataset[index])
-            return self._collate(samples)
+            return collate(samples)
 
     def _outline(self) -> tuple[int, ...]:
         return self._samples, self._size, self._steps, self._shuffle, self._seed

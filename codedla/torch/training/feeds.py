@@ -7,12 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from codedla._checks import Array
+from codedla.drivers.sum.digest import digest
 from codedla.torch.training import devices, reach, seeds
 from codedla.torch.training.batches import Batches
 
+_SAMPLED = 3
 _served: list[Batches] = []  # in a process that prepares parts
 
 
@@ -31,8 +34,9 @@ def load_part(load: Callable[[Any], Any], part: Part) -> Part:
 class Feed:
     """The parts as the user gave them, each with an equal share of every step."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, sample: int = 0) -> None:
         self.count = count
+        self._sample = sample
 
     def share(self, step: int, part: Part) -> float:
         return 1 / self.count
@@ -43,6 +47,10 @@ class Feed:
     def outline(self) -> tuple[int, ...]:
         """Return what must be the same on all ranks of a team."""
         return (self.count,)
+
+    def sample(self) -> int:
+        """Return a digest of some of the data, which should be the same too."""
+        return self._sample
 
     def close(self) -> None:
         pass
@@ -83,6 +91,10 @@ class BatchFeed(Feed):
 
     def outline(self) -> tuple[int, ...]:
         return self.count, *self._batches._outline()
+
+    def sample(self) -> int:
+        indices = np.linspace(0, self._batches._samples - 1, _SAMPLED).astype(int)
+        return digest(self._batches._read(0, indices, list))
 
     def close(self) -> None:
         self._ahead.clear()

@@ -59,8 +59,8 @@ def copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 
 def same(one: Tensor, other: Tensor) -> bool:
-    """Say whether they have the same bits, so that NaN equals NaN."""
-    return torch.equal(_bits(one), _bits(other))
+    """Say whether they have the same values, where NaN equals NaN."""
+    return torch.equal(one, other) or torch.equal(_bits(one), _bits(other))
 
 
 def checksum(tensor: Tensor) -> int:

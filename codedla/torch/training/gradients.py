@@ -13,12 +13,15 @@ from codedla import _lazy
 from codedla._checks import Array
 from codedla.torch.training import flat
 
+_DENSE, _SPARSE = 0, 1
+_LARGE = 2**18  # bytes
+
 
 class Collector:
     """A buffer for these parameters, which every part writes anew.
 
-    Each gradient is copied and freed as soon as it is ready. From a GPU, the copies go to pinned
-    memory on a stream of their own, beside the rest of the backward pass.
+    A large gradient is copied and freed as soon as it is ready. From a GPU, all are, and the copies
+    go to pinned memory on a stream of their own, beside the rest of the backward pass.
     """
 
     def __init__(self, trained: list[Tensor], dtype: torch.dtype | None) -> None:
@@ -29,6 +32,8 @@ class Collector:
         self._buffer = torch.zeros(flat.real_size(trained), dtype=dtype, pin_memory=bool(gpus))
         self._slots = flat.slots(self._buffer, trained)
         self._used: Array = np.zeros(len(trained), bool)  # slots that are not all zeros
+        self._eager = [i for i, each in enumerate(trained) if each.is_cuda or each.nbytes >= _LARGE]
+        self._kinds: dict[int, int] = {}  # of the gradients that this part has made
         self.numbers = _as_array(self._buffer)
         self.factor = 1.0  # by which the gradients are multiplied on their way
 
@@ -38,27 +43,47 @@ class Collector:
 
         The user's hooks are set aside. They belong to the whole gradient, and `deliver` runs them.
         """
+        before, self._used = self._used, np.ones_like(self._used)  # in case the part fails
+        self._kinds = {}
         with contextlib.ExitStack() as undo:
-            for index, parameter in enumerate(self.parameters):
+            for parameter in self.parameters:
                 parameter.grad = None
                 for hooks in _hooks(parameter):
                     undo.callback(hooks.update, dict(hooks))
                     hooks.clear()
-                take = partial(self._take, index, kinds)
-                undo.enter_context(parameter.register_post_accumulate_grad_hook(take))
+            for index in self._eager:
+                take = partial(self._take, index)
+                undo.enter_context(self.parameters[index].register_post_accumulate_grad_hook(take))
             undo.callback(self._wait)
-            before, self._used = self._used, np.ones_like(self._used)  # in case the part fails
             yield
+            self._take_the_rest()
+        kinds[list(self._kinds), list(self._kinds.values())] = 1
         self._used = np.asarray(kinds.any(axis=1))
         for index in np.flatnonzero(before & ~self._used).tolist():
             self._slots[index].zero_()
 
-    def _take(self, index: int, kinds: Array, parameter: Tensor) -> None:
+    def _take_the_rest(self) -> None:
+        """Copy the small gradients in one call, where they need no conversion."""
+        slots, gradients = [], []
+        for index, parameter in enumerate(self.parameters):
+            if (gradient := parameter.grad) is None:
+                continue
+            if gradient.is_sparse or gradient.is_complex() or self.factor != 1:
+                self._take(index, parameter)
+                continue
+            slots.append(self._slots[index])
+            gradients.append(gradient)
+            self._kinds[index] = _DENSE
+            parameter.grad = None
+        flat.copy_each(slots, gradients)
+
+    def _take(self, index: int, parameter: Tensor) -> None:
         gradient, parameter.grad = parameter.grad, None
         if gradient is None:
             return
-        slot, again = self._slots[index], kinds[index].any()
-        kinds[index, int(gradient.is_sparse)] = 1
+        slot, again = self._slots[index], index in self._kinds
+        if self._kinds.get(index) != _DENSE:
+            self._kinds[index] = _SPARSE if gradient.is_sparse else _DENSE
         values = flat.as_real(gradient.detach().to_dense())
         if self.factor != 1:
             values = values.to(flat.real_dtype([values])).mul_(self.factor)

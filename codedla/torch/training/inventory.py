@@ -89,7 +89,7 @@ class Inventory:
         return found
 
     def checksum(self) -> int:
-        return sum(map(flat.checksum, self.parameters)) % 65521
+        return sum(map(flat.checksum, self.tensors)) % 65521
 
 
 def _enter(found: dict[int, Entry], path: str, tensors: Any, owner: nn.Module | None) -> None:

@@ -85,7 +85,7 @@ class Passes:
             tally["checksum"] = self.checksum()
 
     def checksum(self) -> int:
-        """Return that of the parameters, as they were when the step began."""
+        """Return that of the parameters and buffers, as they were when the step began."""
         if self._checksum is None:
             self._checksum = self._inventory.checksum()
         return self._checksum

@@ -51,7 +51,7 @@ def _layout(trained: int, tensors: int, statistics: int) -> np.dtype[Any]:
         "weighted": (),  # how many of them returned a Loss
         "total": (),
         "weight": (),
-        "checksum": (),  # of the parameters that the part ran on
+        "checksum": (),  # of the model that the part ran on
         "doubts": (len(Doubt),),
         "kinds": (trained, 2),  # whether it had a dense gradient, and a sparse one
         "changed": (tensors,),  # whether the forward pass changed it

@@ -13,6 +13,16 @@ from codedla.torch.training.inventory import Inventory
 from codedla.torch.training.passes import Order, Passes, Recipe
 from codedla.torch.training.tally import Tally
 
+_OTHER_DATA = (
+    "the ranks' datasets or parts hold different samples, so the gradient depends on who answers. "
+    "Give every rank the whole dataset, and seed any random split or shuffle of it"
+)
+_OTHER_WEIGHTS = (
+    "the ranks' weights or buffers are no longer the same. All ranks must change them alike, on "
+    "the same kind of processor with as many threads, and the state given to team.steps must hold "
+    "all that steers that: the optimizer, and any scheduler or scaler"
+)
+
 
 class Teamed:
     def __init__(
@@ -22,6 +32,7 @@ class Teamed:
             devices.move(roots, devices.own(device, peers.host_rank))
         inventory = Inventory(roots)
         _check_alike(peers, inventory, recipe)
+        self._same_data = len(set(peers.allgather(recipe.feed.sample()))) == 1
         values = peers.broadcast(flat.to_bytes(inventory.tensors) if peers.rank == 0 else None)
         flat.from_bytes(values, inventory.tensors)
         self._passes = Passes(recipe)
@@ -37,15 +48,12 @@ class Teamed:
         return order
 
     def doubts(self, order: Order, tally: Tally) -> list[str]:
-        if not audit.is_due(order.step):
-            return []
-        if abs(tally["checksum"] / tally["parts"] - self._passes.checksum()) < 1e-4:
-            return []
-        return [
-            "the ranks' weights are no longer the same. All ranks must change them alike, on the "
-            "same kind of processor with as many threads, and the state given to team.steps must "
-            "hold all that steers that: the optimizer, and any scheduler or scaler"
-        ]
+        found = [] if self._same_data else [_OTHER_DATA]
+        if audit.is_due(order.step):
+            usual = tally["checksum"] / tally["parts"]
+            if abs(usual - self._passes.checksum()) > 1e-4:
+                found.append(_OTHER_WEIGHTS)
+        return found
 
 
 def _check_alike(peers: Any, inventory: Inventory, recipe: Recipe) -> None:
