@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from codedla import _checks
-from codedla.drivers.sum.digest import digest
 from codedla.drivers.sum.driver import CodedSum
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
+from codedla.pools.wire.digest import digest
 from codedla.torch.training import changes, gradients, reach, seeds
 from codedla.torch.training.batches import Batches
 from codedla.torch.training.feeds import BatchFeed, Feed, Part, load_part
@@ -107,7 +107,7 @@ class CodedBackward:
         inventory = Inventory(self._roots)
         self._outline = inventory.outline()
         first_seed = seeds.first(_checks.integer("seed", seed, 0), seeding)
-        peers = getattr(workers, "peers", None)
+        peers = workers.peers
         recipe = Recipe(loss, self._feed, first_seed, gradient_dtype, compares=peers is not None)
         device = None if device is None else torch.device(device)
         self._side = (

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from codedla._checks import Array
-from codedla.drivers.sum.digest import digest
+from codedla.pools.wire.digest import digest
 from codedla.torch.training import devices, reach, seeds
 from codedla.torch.training.batches import Batches
 
