@@ -15,6 +15,7 @@ if _TYPE_CHECKING:
     from codedla.drivers.matrix.driver import CodedMatrix
     from codedla.drivers.shuffle.driver import CodedShuffle
     from codedla.drivers.sum.driver import CodedSum
+    from codedla.drivers.tasks.driver import Executor, register_joblib
     from codedla.kernels.hadamard import fwht, ifwht
     from codedla.pools.local.pool import LocalPool
     from codedla.pools.pool import Pool
@@ -31,6 +32,7 @@ __all__ = [
     "CodedSum",
     "CodedlaError",
     "DecodeError",
+    "Executor",
     "LocalPool",
     "Pool",
     "Report",
@@ -41,6 +43,7 @@ __all__ = [
     "fwht",
     "ifwht",
     "matmul",
+    "register_joblib",
     "run",
 ]
 
@@ -51,6 +54,7 @@ __getattr__, __dir__ = _lazy.exports(
     CodedMatrix="drivers.matrix.driver",
     CodedShuffle="drivers.shuffle.driver",
     CodedSum="drivers.sum.driver",
+    Executor="drivers.tasks.driver",
     LocalPool="pools.local.pool",
     Pool="pools.pool",
     Report="pools.report",
@@ -60,6 +64,7 @@ __getattr__, __dir__ = _lazy.exports(
     ifwht="kernels.hadamard",
     matmul="drivers.matmul.driver",
     models="models",
+    register_joblib="drivers.tasks.driver",
     run="pools.start",
     stragglers="stragglers",
     torch="torch",

@@ -43,3 +43,7 @@ class RoundTimeout(CodedlaError):
 
 class DecodeError(CodedlaError):
     """The blocks at hand do not give the data to the promised accuracy."""
+
+
+class RemoteTraceback(Exception):
+    """Shows a worker's traceback as the cause of an exception on the root."""

@@ -38,6 +38,8 @@ class Tally:
         self.pieces = self.overruns = self.bytes_sent = self.bytes_received = 0
         self.redundant_rounds = 0
         self.repairs = self.rebalances = 0
+        self.tasks = self.backups = 0
+        self.shuffle: dict[str, Any] | None = None  # of the last map_reduce
         self.bytes_mailed = 0  # from worker to worker
         self.started = time.monotonic()
         self.ended: float | None = None
@@ -69,6 +71,9 @@ class Tally:
                 "redundant_rounds": self.redundant_rounds,
                 "repairs": self.repairs,
                 "rebalances": self.rebalances,
+                "tasks": self.tasks,
+                "backups": self.backups,
+                "map_reduce": self.shuffle,
                 "round_seconds": {
                     "mean": self._total / max(1, rounds),
                     "median": self.quantile(0.5),
@@ -119,6 +124,10 @@ class Report:
         ):
             if data.get(key):
                 lines.append(f"pieces were moved {counted(data[key], 'time')} because {why}")
+        if data.get("tasks"):
+            lines.append(f"{counted(data['tasks'], 'task')}, {counted(data['backups'], 'backup')}")
+        if shuffle := data.get("map_reduce"):
+            lines.append(f"map_reduce: {shuffle['summary']}")
         if data["bytes_on_wire"] > (root := data["bytes_sent"] + data["bytes_received"]):
             lines.append(f"the root moved {root:,} of {data['bytes_on_wire']:,} bytes on the wire")
         lines += [

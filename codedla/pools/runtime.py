@@ -7,7 +7,7 @@ from the results of its rounds, which are the same everywhere.
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from threading import RLock
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from codedla._checks import Array
 from codedla._errors import WorkerError
@@ -15,7 +15,7 @@ from codedla.pools.hosts import Place
 from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.link import Route
 from codedla.pools.wire.payloads import Carried
-from codedla.pools.work import Added, Adder, Collector, Update
+from codedla.pools.work import Added, Adder, Collector, Errand, Update
 
 C = TypeVar("C", bound=Collector)
 A = TypeVar("A", bound=Adder)
@@ -220,6 +220,15 @@ class Runtime(Protocol):
     def dismiss(self, driver: Movable) -> None: ...
 
 
+class TaskRuntime(Runtime, Protocol):
+    """What only a pool can do."""
+
+    def submit(self, errand: Errand) -> None:
+        """Queue an errand, to run in the caller's present surroundings. It needs no ``turn``."""
+
+    def record_shuffle(self, facts: dict[str, Any]) -> None: ...
+
+
 def of(pool: Any) -> Runtime:
     if not hasattr(pool, "_runtime"):
         raise TypeError(f"the first argument must be a pool, not {type(pool).__name__}")
@@ -248,3 +257,13 @@ def require_mail(pool: object, what: str) -> None:
             f"{what} needs workers that can send each other messages, "
             f"and those of a {type(pool).__name__} cannot"
         )
+
+
+def for_tasks(pool: object, what: str) -> TaskRuntime:
+    require_pool(pool, what)
+    if of(pool).route is None:
+        raise ValueError(
+            f"{what} needs workers that stay running between calls, "
+            f"and those of a {type(pool).__name__} do not"
+        )
+    return cast(TaskRuntime, of(pool))

@@ -102,3 +102,23 @@ class Added(NamedTuple):
 
     total: Array | tuple[Array, ...]
     overflowed: bool
+
+
+class Errand(ABC):
+    """One call for whichever worker is free. It belongs to no round."""
+
+    call: tuple[Any, ...]  # a function that raises nothing, and its arguments, for plain pickle
+    kind: str  # errands of one kind are expected to take similar times
+    nbytes: int  # roughly
+    backups: bool  # it may run more than once
+
+    @abstractmethod
+    def start(self) -> bool:
+        """Learn that its turn has come, and return False to withdraw. It must not block."""
+
+    @abstractmethod
+    def finish(self, value: Any) -> None:
+        """Take the first value. Either this or `fail` is called once, with no lock held."""
+
+    @abstractmethod
+    def fail(self, error: BaseException) -> None: ...

@@ -260,8 +260,9 @@ class MpiLink:
                 peer.awaits_credit = False
                 self._expect(_CREDITED_CHUNK_BYTES)
                 continue
-            if head[0] == _MARK:  # it never follows an unread body
-                self._arrived.append((rank, Repeat(), [memoryview(head)]))
+            if head[0] == _MARK:
+                order = _Incoming(Repeat(), [memoryview(head)], deque(), False)
+                peer.incoming.append(order)  # a parcel's body may be unread
                 continue
             flat, urgent, inline, sizes, credit = pickle.loads(head)
             message = inflate(flat)

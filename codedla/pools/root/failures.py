@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Iterable
 
-from codedla._errors import WorkerError
+from codedla._errors import RemoteTraceback, WorkerError
 from codedla.pools.root.members import Members
 from codedla.pools.wire.messages import Failure
-
-
-class RemoteTraceback(Exception):
-    """Shows a worker's traceback as the cause of a WorkerError."""
 
 
 class Failures:
@@ -21,10 +17,10 @@ class Failures:
     def note(self, worker: int, failure: Failure) -> None:
         if failure.serial not in self._muted:
             text = f"{self._members.names([worker])} raised {failure.summary}"
-            self.owed.append((failure.serial, self._error(worker, text, failure.traceback)))
+            self.owed.append((failure.serial, self.error(worker, text, failure.traceback)))
 
     def note_crash(self, worker: int, text: str) -> None:
-        self.owed.append((None, self._error(worker, text)))
+        self.owed.append((None, self.error(worker, text)))
 
     def mute(self, serial: int) -> None:
         """Ignore this order's errors."""
@@ -48,17 +44,20 @@ class Failures:
     def death_error(self, crew: Iterable[int]) -> WorkerError:
         dead = sorted(self._members.dead.intersection(crew))
         text = f"{self._members.names(dead)} died, which is more than the code can do without"
-        return self._error(dead[0], text)
+        return self.error(dead[0], text)
+
+    def death_of_all(self, workers: list[int]) -> WorkerError:
+        return self.error(workers[0], f"no worker is left: {self._members.names(workers)} died")
 
     def erasure_error(self, causes: dict[int, str]) -> WorkerError:
         lost = sorted(causes)
-        return self._error(
+        return self.error(
             lost[0],
             f"the calls to {self._members.names(lost)} were lost, which is more than the code can "
             f"do without; the first: {causes[lost[0]]}",
         )
 
-    def _error(self, worker: int, text: str, traceback: str = "") -> WorkerError:
+    def error(self, worker: int, text: str, traceback: str = "") -> WorkerError:
         place = self._members.places.get(worker)
         error = WorkerError(text, worker, worker + 1, place.host if place else "", traceback)
         if traceback:

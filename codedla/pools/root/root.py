@@ -10,6 +10,7 @@ from typing import Any
 from codedla._errors import CodedlaError
 from codedla.pools.report import Report, Tally, WorkerTally
 from codedla.pools.root.backlog import Backlog, Entry
+from codedla.pools.root.errands.dispatch import Dispatch
 from codedla.pools.root.failures import Failures
 from codedla.pools.root.members import Members
 from codedla.pools.root.orders import Orders
@@ -18,7 +19,7 @@ from codedla.pools.root.plans import Plan, Plans
 from codedla.pools.root.recorder import Recorder
 from codedla.pools.root.shield import Shield
 from codedla.pools.settings import Settings
-from codedla.pools.surroundings import Surroundings
+from codedla.pools.surroundings import Changes, Surroundings
 from codedla.pools.wire.link import Link, PlanningLink
 from codedla.pools.wire.messages import (
     ROOT,
@@ -29,6 +30,7 @@ from codedla.pools.wire.messages import (
     Hello,
     Mail,
     Notice,
+    Outcomes,
     Receipt,
     Reply,
     Share,
@@ -59,6 +61,8 @@ class Root:
         self.recorder: Recorder | None = None
         self.surroundings = self._first_surroundings = Surroundings.now()
         self._untold: dict[int, Surround] = {}  # to go before a worker's next order
+        self._lent: dict[int, Surroundings] = {}  # what errands have put in place meanwhile
+        self.errands = Dispatch(self)
         self._notices: set[str] = set()
         self.closed = False
         self.unfinished_exchanges = 0  # whose mail may never be read
@@ -97,6 +101,19 @@ class Root:
         if not surroundings == self.surroundings == self._first_surroundings:
             self._untold = dict.fromkeys(range(self.members.launched), self._news(surroundings))
             self.surroundings = surroundings
+
+    def lend(self, worker: int, surroundings: Surroundings) -> Changes | None:
+        """Return what a worker must change for an errand. Its next order changes that back."""
+        present = self._lent.get(worker) if worker in self._untold else self.surroundings
+        if surroundings == present:
+            return None
+        self._lent[worker] = surroundings
+        self._untold[worker] = self._news(self.surroundings)
+        return self._news(surroundings).changes
+
+    def _tell(self, worker: int) -> None:
+        self._lent.pop(worker, None)
+        self.send(worker, self._untold.pop(worker))
 
     def _news(self, surroundings: Surroundings) -> Surround:
         return Surround(surroundings.since(self._first_surroundings))
@@ -139,7 +156,7 @@ class Root:
         """Send a planned round's orders. They are recorded only if it comes to a `hand_over`."""
         if self._untold:
             for worker in self._untold.keys() & plan.shares.keys():
-                self.send(worker, self._untold.pop(worker))
+                self._tell(worker)
         self.tally.bytes_sent += plan.order_bytes * len(plan.shares)
         self._enter_link()
         plan.exchange.start()
@@ -185,7 +202,7 @@ class Root:
 
     def send(self, worker: int, message: Any, payload: Payload | None = None) -> None:
         if worker in self._untold and isinstance(message, Store | Task):
-            self.send(worker, self._untold.pop(worker))
+            self._tell(worker)
         if worker not in self.members.dead and not self.torn:  # `receive` reports that
             self.tally.bytes_sent += size(payload or [])
             self._enter_link()
@@ -211,9 +228,13 @@ class Root:
             self._note(rank - 1, message)
             if isinstance(message, Reply | Share | Erased):
                 replies.append((rank - 1, message, payload))
+            elif isinstance(message, Outcomes):
+                self.errands.note(rank - 1, message, payload)
         self.torn = False
         for worker in list(self.backlog.unsent):
             self._feed(worker)
+        if self.errands.busy() and not self.closed:
+            self.errands.step()
         return replies
 
     def _enter_link(self) -> None:
@@ -274,7 +295,9 @@ class Root:
         if worker < len(self.tally.workers):
             self.tally.workers[worker].dead = True
         text = f"{self.members.names([worker])} died ({death.cause})"
-        if death.crashed:
+        if self.errands.note_death(worker, death, text):
+            log.warning("%s in a task", text)
+        elif death.crashed:
             self.failures.note_crash(worker, text)
         else:
             log.warning("%s, and now counts as a straggler", text)
@@ -295,6 +318,7 @@ class Root:
             if self.closed:
                 return
             self.closed = True
+            self.errands.close()
             self.backlog.unsent.clear()
             self.unsettled = _SETTLING_ROUNDS
             while self.plans:

@@ -157,7 +157,7 @@ class Rounds:
     def _plan(self, roster: Roster, request: Array, new: Callable[[], Collector]) -> Plan | None:
         """Return the plan for a round now, unless someone in it is expected to be late."""
         root, history, absent = self._root, self._history, _NOBODY
-        if (plans := self._plans(roster)) is None or history.stormy:
+        if (plans := self._plans(roster)) is None or history.stormy or root.errands.busy():
             return None
         if root.orders.owing or root.members.dead or roster.excluded:
             away = root.orders.owing | root.members.dead | roster.excluded

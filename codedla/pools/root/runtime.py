@@ -9,6 +9,7 @@ import numpy as np
 
 from codedla.pools.hosts import Place
 from codedla.pools.root import roll_call
+from codedla.pools.root.errands.pump import Pump
 from codedla.pools.root.keeper import RootKeeper
 from codedla.pools.root.root import Root
 from codedla.pools.root.rounds import Rounds
@@ -29,6 +30,7 @@ class RootRuntime:
         self.route = root.link.route
         self.turn = root.lock
         self.interruptibly = root.shield.lowered
+        self.submit = Pump(root).submit
         self.surround = root.surround
         self.setting_up = self._rounds.setting_up
         # The open drivers, and the workers that each was set up on.
@@ -82,6 +84,9 @@ class RootRuntime:
         self._root.tally.setup_seconds += setup_seconds
         for driver, code, rate, tolerance, pieces in codings:
             self._root.tally.codes[(driver, code, rate, *tolerance, pieces)] += 1
+
+    def record_shuffle(self, facts: dict[str, Any]) -> None:
+        self._root.tally.shuffle = facts
 
     def admit(self, driver: Movable) -> None:
         self._residents[driver] = self._root.members.in_use

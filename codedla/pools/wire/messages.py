@@ -41,6 +41,14 @@ Where each call is a process of its own, the link reports one that was lost as E
 During a task, workers may send each other Mail, which can arrive before the receiver's own Task,
 and may ask for a Receipt. Where a link joins only the root to its workers, the root passes both on.
 
+*Errands* are single calls that run beside all this, and their messages end no work. ::
+
+                   <-------------------   Parcel + errands     only to a worker that has none
+    Outcomes       ------------------->                        after 20 ms: the done and unstarted
+    Outcomes done  ------------------->                        the rest
+                   <-------------------   Parcel               empty, one at a time: are you there?
+    Outcomes       ------------------->
+
 Messages between two ranks arrive in order, except that an urgent one may overtake. Leaving and
 Finish follow only if some worker never said Bye: see ``mpi.exit``.
 """
@@ -150,6 +158,20 @@ class Receipt(NamedTuple):
     sender: int
 
 
+class Parcel(NamedTuple):
+    """The payload lists errands, each a function and its arguments."""
+
+    changes: Changes | None  # of the surroundings
+    pace: float  # emulated seconds for each
+
+
+class Outcomes(NamedTuple):
+    """The payload lists, for some errands, the place in the parcel, the seconds and the value."""
+
+    returned: list[int]  # the places of those that it will never start
+    done: bool  # it has no more of that parcel
+
+
 class Erased(NamedTuple):
     """No more will come for this task, but the worker can take the next."""
 
@@ -212,6 +234,8 @@ _MESSAGES = (
     Share,
     Surround,
     Notice,
+    Parcel,
+    Outcomes,
 )
 _NUMBERS = {kind: number for number, kind in enumerate(_MESSAGES)}
 

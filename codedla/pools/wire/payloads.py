@@ -11,6 +11,7 @@ import numpy as np
 from codedla._checks import Array
 
 Payload: TypeAlias = list[memoryview]
+Sealed: TypeAlias = tuple[Any, ...]  # a payload that can travel within another, and is opened later
 
 _RAW_BYTES = 2**16  # smaller arrays are cheaper copied into the pickle than sent apart
 _ANY, _ARRAY, _ARRAYS = range(3)
@@ -71,6 +72,20 @@ def snapshot(value: Any) -> Any:
 
 def restore(carried: Carried) -> Any:
     return carried.value if isinstance(carried, Kept) else pickle.loads(carried.data)
+
+
+def seal(value: Any) -> Sealed:
+    """Pickle anything, functions too, without copying its large arrays."""
+    data, *buffers = pack(value, functions=True)
+    return data.obj, *map(pickle.PickleBuffer, buffers)
+
+
+def unseal(sealed: Sealed) -> Any:
+    return unpack(list(sealed))
+
+
+def sealed_size(sealed: Sealed) -> int:
+    return sum(memoryview(part).nbytes for part in sealed)
 
 
 def allocate(sizes: list[int]) -> Payload:

@@ -7,9 +7,10 @@ from typing import Any
 
 from codedla._errors import CodedlaError
 from codedla.pools.wire.link import Link
-from codedla.pools.wire.messages import ROOT, Death, Mail, Receipt
+from codedla.pools.wire.messages import ROOT, Death, Mail, Parcel, Receipt
 from codedla.pools.wire.payloads import Payload
 from codedla.pools.work import Collect
+from codedla.pools.worker.errands import Errands
 from codedla.pools.worker.mailbox import Mailbox
 
 # After a step the caches are cold, and even a look for messages is slow.
@@ -25,8 +26,8 @@ class CutShort(Exception):
 
 
 class Inbox:
-    def __init__(self, link: Link, mailbox: Mailbox) -> None:
-        self._link, self._mailbox = link, mailbox
+    def __init__(self, link: Link, mailbox: Mailbox, errands: Errands) -> None:
+        self._link, self._mailbox, self._errands = link, mailbox, errands
         self.unread: deque[tuple[Any, Payload]] = deque()
         self._looked = 0.0
 
@@ -63,9 +64,12 @@ class Inbox:
         wish.into.extend(self._mailbox.take(serial))
 
     def _receive(self, timeout: float) -> None:
-        for sender, message, payload in self._link.receive(timeout):
+        source = self._errands if self._errands.busy else self._link
+        for sender, message, payload in source.receive(timeout):
             if type(message) is Mail or type(message) is Receipt:
                 self._mailbox.receive(message, payload)
+            elif type(message) is Parcel:
+                self._errands.accept(message, payload)
             elif sender == ROOT:
                 self.unread.append((message, payload))
         self._looked = time.monotonic()

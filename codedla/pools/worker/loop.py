@@ -32,6 +32,7 @@ from codedla.pools.wire.messages import (
 )
 from codedla.pools.wire.payloads import Payload, unpack
 from codedla.pools.work import Block
+from codedla.pools.worker.errands import Errands
 from codedla.pools.worker.inbox import CutShort, Inbox
 from codedla.pools.worker.mailbox import Mailbox
 from codedla.pools.worker.planned import EMPTY, Misfit, PlannedShare
@@ -47,7 +48,8 @@ class Worker:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._mailbox = Mailbox(link)
-        self._inbox = Inbox(link, self._mailbox)
+        self._errands = Errands(link, self._surround)
+        self._inbox = Inbox(link, self._mailbox, self._errands)
         self._surroundings = Borrowed()
         self._blocks: dict[int, Block] = {}
         self._channels: dict[int, dict[int, PlannedShare]] = {}  # by key and number
@@ -72,6 +74,7 @@ class Worker:
                     case Welcome():
                         limits.enter_context(self._settle_in(message))
                     case Stop():
+                        self._errands.close()
                         break
                 del payload
         self._blocks.clear()

@@ -1,0 +1,1 @@
+"""Single calls on whichever worker is free: `Executor`, and the joblib backend."""
