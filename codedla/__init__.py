@@ -22,6 +22,7 @@ if _TYPE_CHECKING:
     from codedla.pools.report import Report
     from codedla.pools.serverless.pool import ServerlessPool
     from codedla.pools.start import run
+    from codedla.pools.team import Team
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Report",
     "RoundTimeout",
     "ServerlessPool",
+    "Team",
     "WorkerError",
     "codes",
     "fwht",
@@ -59,6 +61,7 @@ __getattr__, __dir__ = _lazy.exports(
     Pool="pools.pool",
     Report="pools.report",
     ServerlessPool="pools.serverless.pool",
+    Team="pools.team",
     codes="codes",
     fwht="kernels.hadamard",
     ifwht="kernels.hadamard",

@@ -58,7 +58,7 @@ def numbers(name: str, values: Array) -> Array:
     return converted
 
 
-def listed(name: str, values: object) -> list[Any]:
+def listed(name: str, values: object, empty: bool = False) -> list[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list or other iterable, not {type(values).__name__}")
     if isinstance(values, list | tuple | range | np.ndarray):
@@ -67,7 +67,7 @@ def listed(name: str, values: object) -> list[Any]:
         yielded = Unchanged(name)
         found = list(map(yielded.add, values))
         yielded.check()
-    if not found:
+    if not (found or empty):
         raise ValueError(f"{name} is empty; at least one is needed")
     return found
 

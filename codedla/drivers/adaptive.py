@@ -10,6 +10,7 @@ from codedla.drivers.resident import Resident
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Change, Keeper
+from codedla.pools.team import Team
 
 log = logging.getLogger("codedla")
 
@@ -20,7 +21,13 @@ class Adaptive(Resident):
     _demand: Demand
 
     def __init__(
-        self, pool: Pool, data: Any, runs_users_code: bool = True, *, adapt: bool, spare: object
+        self,
+        pool: Pool | Team,
+        data: Any,
+        runs_users_code: bool = True,
+        *,
+        adapt: bool,
+        spare: object,
     ) -> None:
         """Lost workers are left out from the start, if they are more than it can ``spare``."""
         workers = runtime.of(pool)

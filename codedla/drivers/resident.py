@@ -11,6 +11,7 @@ from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding, Crew
 from codedla.pools.surroundings import Surroundings
+from codedla.pools.team import Team
 
 _Self = TypeVar("_Self")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -21,7 +22,7 @@ class Resident(ABC):
 
     _suits_teams = False
 
-    def __init__(self, pool: Pool, data: Any, runs_users_code: bool = True) -> None:
+    def __init__(self, pool: Pool | Team, data: Any, runs_users_code: bool = True) -> None:
         self._pool = pool  # which would close if nothing referred to it
         self._runtime = runtime.of(pool)
         if not self._suits_teams:

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -51,6 +52,11 @@ class Tally:
         self._histogram[round(_BINS * math.log(max(seconds, 1e-9)))] += count
         self._total += count * seconds
         self._longest = max(self._longest, seconds)
+
+    def add_set_up(self, codings: Iterable[tuple[Any, ...]], seconds: float) -> None:
+        self.setup_seconds += seconds
+        for driver, code, rate, tolerance, pieces in codings:
+            self.codes[(driver, code, rate, *tolerance, pieces)] += 1
 
     def quantile(self, share: float) -> float:
         left = share * self._histogram.total()

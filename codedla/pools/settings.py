@@ -60,3 +60,10 @@ def paces(emulate: ArrayLike, workers: int, launched: int) -> Array:
             f"({workers},) or (rounds, {workers}): a column for each worker"
         )
     return times
+
+
+def usual_pace(settings: Settings) -> float | None:
+    """Return the median seconds for a worker's share, if they are emulated."""
+    if settings.emulate is None or not (finite := np.isfinite(settings.emulate)).any():
+        return None
+    return float(np.median(settings.emulate[finite]))

@@ -88,7 +88,8 @@ def run(
     if comm is None and _running:
         raise ValueError("run was called inside run, whose workers are busy; use its pool")
     if "mpi4py.MPI" not in sys.modules:
-        _start_mpi()
+        # Threads take turns at a pool. mpi4py would ask for more, which can cost Open MPI its UCX.
+        start_mpi("serialized")
     from codedla.pools.mpi import job
 
     outer = _running
@@ -116,12 +117,11 @@ def describe_mpi() -> dict[str, str]:
     return link.describe()
 
 
-def _start_mpi() -> None:
+def start_mpi(thread_level: str) -> None:
     import mpi4py
 
-    # Threads take turns at a pool. mpi4py would ask for more, which can cost Open MPI its UCX.
     if "thread_level" not in vars(mpi4py.rc):
-        mpi4py.rc.thread_level = "serialized"
+        mpi4py.rc.thread_level = thread_level
     launch = launcher.detect()
     watched = launch is not None and launch.rank < launcher.SPEAKERS
     with lookout.posted(3 * WARN_SECONDS) if watched else contextlib.nullcontext():

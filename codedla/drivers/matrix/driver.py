@@ -17,6 +17,7 @@ from codedla.drivers.adaptive import Adaptive
 from codedla.drivers.matrix import recall, sources, symmetry
 from codedla.drivers.matrix.editable import Editable
 from codedla.drivers.matrix.float_product import FloatProduct
+from codedla.drivers.matrix.parts import local
 from codedla.drivers.matrix.parts.source import Parts
 from codedla.drivers.matrix.product import Assignment
 from codedla.drivers.matrix.stored import Progress, Stored
@@ -26,6 +27,7 @@ from codedla.drivers.operands.operand import Operand, dense
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
+from codedla.pools.team import Team
 
 _NAMES = (*schemes.SCHEMES, "short-dot")
 _AGREEMENT = 1e-7
@@ -39,8 +41,8 @@ class CodedMatrix(Adaptive, Editable):
 
     Parameters
     ----------
-    pool : pool
-        From `run`, or a `LocalPool`.
+    pool : pool or Team
+        From `run`, or a `LocalPool`. All ranks of a team must pass the same matrix.
     A : array_like, sparse matrix, path or callable, shape (m, n)
         Finite, real or complex. Integers are taken as float64. Under MPI, workers that see a .npy
         file read it themselves. A function ``A(start, stop)`` returns those rows, on the workers.
@@ -88,7 +90,7 @@ class CodedMatrix(Adaptive, Editable):
 
     def __init__(
         self,
-        pool: Pool,
+        pool: Pool | Team,
         A: Any,
         *,
         stragglers: int = 1,
@@ -136,7 +138,7 @@ class CodedMatrix(Adaptive, Editable):
     @classmethod
     def from_parts(
         cls,
-        pool: Pool,
+        pool: Pool | Team,
         parts: Iterable[Any],
         load: Callable[[Any], Any],
         *,
@@ -172,6 +174,27 @@ class CodedMatrix(Adaptive, Editable):
         source = Parts.of(parts, load, runtime.of(pool).carry)
         runtime.of(pool).declare("a CodedMatrix of parts", [part.name for part in source.parts])
         return cls(pool, source, stragglers=stragglers, **options)
+
+    @classmethod
+    def from_local(
+        cls, team: Team, rows: Any, *, stragglers: int = 1, **options: Any
+    ) -> "CodedMatrix":
+        """Return the matrix of the rows of all ranks of a team, stacked in the order of the ranks.
+
+        No rank holds it whole. Vectors are whole on every rank. It waits for every rank.
+
+        Parameters
+        ----------
+        team : Team
+        rows : array_like, sparse matrix or LinearOperator, shape (count, n)
+            This rank's. The counts may differ, or be 0.
+        stragglers : int
+            How many ranks may never answer.
+        **options
+            As for `from_parts`.
+        """
+        with runtime.peers_of(team).lending(local.cut_up(rows)) as loan:
+            return cls(team, local.as_parts(loan), stragglers=stragglers, **options)
 
     def _plan(self, hosts: list[str]) -> Demand:
         stragglers, slow_nodes, errors, privacy, pieces = self._asked

@@ -28,6 +28,7 @@ from codedla.drivers.sum.worker import Request, SumBlock, request_for
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
+from codedla.pools.team import Team
 from codedla.pools.wire import payloads
 from codedla.pools.work import Added, PerWorker, Update
 
@@ -47,8 +48,8 @@ class CodedSum(Adaptive):
 
     Parameters
     ----------
-    pool : pool
-        From `run`, or a `LocalPool`.
+    pool : pool or Team
+        From `run`, or a `LocalPool`. All ranks of a team must pass the same parts.
     func : callable
         ``func(x, part)`` returns a number, an array or a tuple of those, of the same shapes for
         every part. It must change neither argument, and give the same result on any worker.
@@ -91,7 +92,7 @@ class CodedSum(Adaptive):
 
     def __init__(
         self,
-        pool: Pool,
+        pool: Pool | Team,
         func: Callable[[Any, Any], Any],
         parts: Iterable[Any],
         *,
@@ -133,6 +134,43 @@ class CodedSum(Adaptive):
         movable = not (inexact or fanout or self._name in ("fractional", "uncoded"))
         workers.declare("a new CodedSum", parts, self._name, self._asked, slowdown)
         super().__init__(pool, parts, adapt=adapt and movable, spare=stragglers)
+
+    @classmethod
+    def from_local(
+        cls,
+        team: Team,
+        func: Callable[[Any, Any], Any],
+        parts: Iterable[Any],
+        *,
+        load: Callable[[Any], Any] | None = None,
+        stragglers: int = 1,
+        **options: Any,
+    ) -> "CodedSum":
+        """Return the sum over the parts of all ranks of a team, which each pass their own.
+
+        Other ranks get copies of them, so ``func`` must give the same for a part on any rank.
+        It waits for every rank.
+
+        Parameters
+        ----------
+        team : Team
+        func : callable
+            As for `CodedSum`. Each rank runs its own, which is never pickled.
+        parts : iterable
+            This rank's. The ranks may have different numbers of them, or none.
+        load : callable, optional
+            As for `CodedSum`. It runs on each rank that holds a part.
+        stragglers : int
+            How many ranks may never answer.
+        **options
+            As for `CodedSum`, but for ``fanout``.
+        """
+        if load is not None:
+            _checks.function("load", load)
+        mine = _checks.listed("parts", parts, empty=True)
+        with runtime.peers_of(team).lending(mine) as (tickets, fetch):
+            fetched = fetch if load is None else lambda ticket: load(fetch(ticket))
+            return cls(team, func, tickets, load=fetched, stragglers=stragglers, **options)
 
     def _plan(self, hosts: list[str]) -> _Placement:
         demand = schemes.check(self._name, hosts, *self._asked, 0, gradient_schemes.NAMES)

@@ -33,10 +33,15 @@ def run(
 ) -> T | None:
     """``check(workers, launched)`` checks the other arguments. Only the root calls it."""
     owner = comm is None
-    comm = _checked(MPI.COMM_WORLD if comm is None else comm, owner)
+    comm = checked(MPI.COMM_WORLD if comm is None else comm)
+    if comm.size == 1:
+        text = "codedla needs at least 2 ranks, a root and a worker, but has a single rank"
+        if owner:
+            text += ". Start more, or run without a launcher to use local workers"
+        raise ValueError(text)
     ending.begin(owner)
     if comm.rank != ROOT:
-        _serve(MpiLink(_duplicate(comm, math.inf, owner)), owner)
+        _serve(MpiLink(duplicate(comm, math.inf, owner)), owner)
         return None
 
     count = comm.size - 1
@@ -46,7 +51,7 @@ def run(
     except (ValueError, TypeError) as error:  # the workers must be released first
         settings = Settings(count, math.inf, None, GRACE)
         refusal = error
-    link = MpiLink(_duplicate(comm, max(settings.timeout, LEAST_START_TIMEOUT), owner))
+    link = MpiLink(duplicate(comm, max(settings.timeout, LEAST_START_TIMEOUT), owner))
     root = Root(link, settings)
     root.members.launched = count  # they must be released even if nothing starts
     try:
@@ -82,7 +87,7 @@ def _serve(link: MpiLink, owner: bool) -> None:
     _let_go(link, clean, unfinished)
 
 
-def _checked(comm: object, owner: bool) -> MPI.Intracomm:
+def checked(comm: object) -> MPI.Intracomm:
     if not isinstance(comm, MPI.Intracomm):
         raise TypeError(f"comm must be an mpi4py intracommunicator, not {type(comm).__name__}")
     if not MPI.Is_initialized() or MPI.Is_finalized():
@@ -93,10 +98,6 @@ def _checked(comm: object, owner: bool) -> MPI.Intracomm:
         launch = launcher.detect()
         if launch and launch.ranks > 1 and MPI.COMM_WORLD.size == 1:
             raise ValueError(launcher.mismatch(launch, MPI.get_vendor()[0]))
-        text = "codedla needs at least 2 ranks, a root and a worker, but has a single rank"
-        if owner:
-            text += ". Start more, or run without a launcher to use local workers"
-        raise ValueError(text)
     return comm
 
 
@@ -106,19 +107,21 @@ def _workers_in_use(workers: int | None, count: int) -> int:
     return count if workers is None else int(workers)
 
 
-def _duplicate(comm: MPI.Intracomm, timeout: float, owner: bool) -> MPI.Intracomm:
+def duplicate(
+    comm: MPI.Intracomm, timeout: float, owner: bool, entry: str = "codedla.run"
+) -> MPI.Intracomm:
     if comm.rank == ROOT:
-        awaited = "a rank that has not called codedla.run"
+        awaited = f"a rank that has not called {entry}"
     else:
         awaited = (
-            "the root (rank 0) or another rank to call codedla.run. If one has raised an "
+            f"the root (rank 0) or another rank to call {entry}. If one has raised an "
             "exception, cancel the job; under `python -m mpi4py` it would have ended by itself"
         )
     warn_after = WARN_SECONDS if owner else 3 * WARN_SECONDS
     patience = Patience(
         "start-up", timeout, warn_after if comm.rank < launcher.SPEAKERS else math.inf
     )
-    duplicate, request = comm.Idup()
+    own, request = comm.Idup()
     start = time.monotonic()
     try:
         while not any(request.Test() for _ in range(8)):
@@ -127,8 +130,8 @@ def _duplicate(comm: MPI.Intracomm, timeout: float, owner: bool) -> MPI.Intracom
     except BaseException:
         ending.never_started(owner)
         raise
-    duplicate.Set_errhandler(MPI.ERRORS_RETURN)
-    return duplicate
+    own.Set_errhandler(MPI.ERRORS_RETURN)
+    return own
 
 
 def _release(root: Root, link: MpiLink, owner: bool) -> None:

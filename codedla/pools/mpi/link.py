@@ -206,6 +206,10 @@ class MpiLink:
         """Say whether any transfer is unfinished."""
         return bool(self._peers)
 
+    def moving(self) -> bool:
+        """Say whether a long message may be on its way, and need this rank's help."""
+        return time.monotonic() < self._backoff.moving
+
     def _peer(self, rank: int) -> _Peer:
         return self._peers.setdefault(rank, self._known[rank])
 

@@ -29,6 +29,10 @@ class Patience:
     def for_round(cls, timeout: float, usual_seconds: float, start: float) -> "Patience":
         return cls("a round", timeout, max(WARN_SECONDS, 3 * usual_seconds), start)
 
+    def next_word(self) -> float:
+        """Return when `left` will first warn or raise."""
+        return self._start + min(self._timeout, self._warn_after)
+
     def left(self, awaited: Callable[[], list[int]], names: Callable[[list[int]], str]) -> float:
         """Return how long to wait before asking again."""
         waited = time.monotonic() - self._start

@@ -61,6 +61,16 @@ class Recorder:
             if reply.stage == Stage.HELD:
                 current.complete.add(worker)
 
+    def add(self, progress: list[tuple[float, float, bool]], seconds: float) -> None:
+        """Record a whole round: how much work each worker did by when, and if that was all."""
+        self.begin(serial := self._count, list(range(len(progress))))
+        times = self._open[serial]
+        times.seconds = seconds
+        for worker, (work, when, complete) in enumerate(progress):
+            times.progress[worker] = work, when
+            if complete:
+                times.complete.add(worker)
+
     def close(self) -> None:
         with self._stack:
             self._flush(0)

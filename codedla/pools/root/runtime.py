@@ -5,8 +5,6 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from codedla.pools.hosts import Place
 from codedla.pools.root import roll_call
 from codedla.pools.root.errands.pump import Pump
@@ -15,6 +13,7 @@ from codedla.pools.root.root import Root
 from codedla.pools.root.rounds import Rounds
 from codedla.pools.root.storage import RootCrew
 from codedla.pools.runtime import Coding, Movable
+from codedla.pools.settings import usual_pace
 from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire import payloads
 
@@ -46,10 +45,7 @@ class RootRuntime:
         return [self._root.members.places[worker] for worker in self._root.members.in_use]
 
     def emulated_share(self) -> float | None:
-        paces = self._root.settings.emulate
-        if paces is None or not np.isfinite(paces).any():
-            return None
-        return float(np.median(paces[np.isfinite(paces)]))
+        return usual_pace(self._root.settings)
 
     def follow_caller(self) -> None:
         if not self._root.surroundings.are_current():
@@ -81,12 +77,7 @@ class RootRuntime:
                 self._root.use(before)
 
     def record(self, codings: Iterable[Coding], setup_seconds: float) -> None:
-        self._root.tally.setup_seconds += setup_seconds
-        for driver, code, rate, tolerance, pieces in codings:
-            self._root.tally.codes[(driver, code, rate, *tolerance, pieces)] += 1
-
-    def record_shuffle(self, facts: dict[str, Any]) -> None:
-        self._root.tally.shuffle = facts
+        self._root.tally.add_set_up(codings, setup_seconds)
 
     def admit(self, driver: Movable) -> None:
         self._residents[driver] = self._root.members.in_use

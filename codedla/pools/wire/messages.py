@@ -212,7 +212,19 @@ class Death(NamedTuple):
     crashed: bool = False  # by its own doing, and so no straggler
 
 
+class Word(NamedTuple):
+    """Any message between the ranks of a team. See `peers.courier`."""
+
+    passed: int
+    received: int
+    weight: int
+    kind: int
+    fields: tuple[Any, ...]
+    minutes: tuple[Any, ...]
+
+
 _MESSAGES = (
+    Word,
     Hello,
     Welcome,
     Store,

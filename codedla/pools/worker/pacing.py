@@ -2,12 +2,16 @@
 
 import math
 import time
-from typing import Any
+from typing import Any, Protocol
 
 from codedla.pools.work import Step
-from codedla.pools.worker.inbox import Inbox
 
 _NAPS, _NAP_SECONDS = 10, 5e-4
+
+
+class Inbox(Protocol):
+    def look(self, timeout: float = 0.0, /) -> object:
+        """Read messages for up to so long, and raise if they end the work."""
 
 
 class Pacer:

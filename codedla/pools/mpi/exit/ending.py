@@ -3,7 +3,7 @@
 MPI_Finalize waits for every rank. So if codedla owns the job (no ``comm`` was given), each worker
 says Leaving when its script ends, and sleeps. Once only silent workers are left, the root answers
 Finish and aborts the job with its own exit status, as its very last act. If they have all woken
-meanwhile, everyone finalizes as usual.
+meanwhile, everyone finalizes as usual. The ranks of a team do the like among themselves.
 """
 
 import atexit
@@ -15,6 +15,7 @@ import signal
 import sys
 import time
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from mpi4py import MPI
 
@@ -54,12 +55,22 @@ class Unfinished:
             self.finish = message if isinstance(message, Finish) else Finish(abort=False)
 
 
+class Seated(Protocol):
+    """A team that has yet to give its communicator back."""
+
+    def abandon(self, error: BaseException | None) -> None: ...
+
+    def linger(self, status: int | None, failed: bool) -> tuple[bool, int] | None:
+        """Return None, or whether it is this rank that aborts the job, and with what status."""
+
+
 @dataclass
 class _Process:
     pid: int = field(default_factory=os.getpid)
     owner: bool = False
     stuck: bool = False  # in a collective that will never end
     unfinished: list[Unfinished] = field(default_factory=list)
+    teams: list[Seated] = field(default_factory=list)
 
 
 @functools.cache
@@ -92,6 +103,14 @@ def keep(run: Unfinished) -> None:
         watch_status()
 
 
+def seat(team: Seated) -> None:
+    _job().teams.append(team)
+
+
+def unseat(team: Seated) -> None:
+    _job().teams.remove(team)
+
+
 def never_started(owner: bool) -> None:
     if owner:
         _job().stuck = True
@@ -102,8 +121,19 @@ def _at_finalize(*_: object) -> None:
     """The script finalizes by itself and goes on, so there is no status to abort with yet."""
     if sys.is_finalizing():
         return
+    _leave_teams(None, failed=False)
     for run in _job().unfinished:
         _say_last_words(run, abort=False)
+
+
+def _leave_teams(status: int | None, failed: bool) -> tuple[bool, int] | None:
+    teams, verdict = list(_job().teams), None
+    for team in teams:
+        pin(team)
+        team.abandon(sys.last_value if failed else None)
+    for team in teams:
+        verdict = verdict or team.linger(status, failed)
+    return verdict
 
 
 def _say_last_words(run: Unfinished, abort: bool) -> None:
@@ -123,6 +153,13 @@ def _at_exit() -> None:
     if os.getpid() != job.pid or MPI.Is_finalized():
         return
     failed = uncaught_exception()
+    if (verdict := _leave_teams(status, failed)) is not None:
+        aborts, status = verdict
+        if aborts:
+            _abort_last(status)
+        else:
+            _sleep_last()
+        return
     if job.stuck or (failed and job.owner and job.unfinished):
         _abort_last(status or 1)
         return
@@ -163,8 +200,12 @@ def _end_as_worker(runs: list[Unfinished]) -> None:
         while run.owner and run.finish is None:
             run.listen(math.inf)
     if any(run.finish and run.finish.abort for run in runs):
-        # Open MPI's launcher can crash if it aborts ranks that are inside MPI_Finalize.
-        _last.call_last(_address(ctypes.CDLL(None).sleep), [60], 0)
+        _sleep_last()
+
+
+def _sleep_last() -> None:
+    """Open MPI's launcher can crash if it aborts ranks that are inside MPI_Finalize."""
+    _last.call_last(_address(ctypes.CDLL(None).sleep), [60], 0)
 
 
 def _address(function: object) -> int:

@@ -1,0 +1,1 @@
+"""Rounds with no root. docs/internals/teams.md describes the protocol."""
