@@ -69,6 +69,7 @@ nav:
       - reference/planner.md
       - reference/api.md
       - reference/api-codes.md
+      - reference/api-linalg.md
       - reference/api-models.md
       - reference/api-stragglers.md
       - reference/api-torch.md

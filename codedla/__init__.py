@@ -7,6 +7,7 @@ from codedla._errors import CodedlaError, DecodeError, RoundTimeout, WorkerError
 
 if _TYPE_CHECKING:
     from codedla import codes
+    from codedla import linalg as linalg
     from codedla import models as models
     from codedla import stragglers as stragglers
     from codedla.drivers.differences.driver import CodedDifferences
@@ -65,6 +66,7 @@ __getattr__, __dir__ = _lazy.exports(
     codes="codes",
     fwht="kernels.hadamard",
     ifwht="kernels.hadamard",
+    linalg="linalg",
     matmul="drivers.matmul.driver",
     models="models",
     register_joblib="drivers.tasks.driver",

@@ -121,7 +121,7 @@ def test_commands(tmp_path, monkeypatch, page):
         assert done.exit_code == 0, (line, done.output)
 
 
-@pytest.mark.parametrize("package", ["", ".codes", ".models", ".stragglers", ".torch"])
+@pytest.mark.parametrize("package", ["", ".codes", ".linalg", ".models", ".stragglers", ".torch"])
 def test_the_reference_has_every_public_name(package):
     if package == ".torch" and not HAS_TORCH:
         pytest.skip("needs the torch extra")

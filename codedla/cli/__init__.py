@@ -7,7 +7,7 @@ import sys
 import click
 
 import codedla
-from codedla.cli import demo, doctor, fit, multiply, plan, predict, profile, solve
+from codedla.cli import demo, doctor, fit, multiply, plan, predict, profile, solve, svd
 from codedla.pools.mpi import launcher
 
 __all__: list[str] = []
@@ -19,7 +19,7 @@ def _codedla() -> None:
     """Straggler-tolerant linear algebra. Run it under mpiexec or srun, or alone."""
 
 
-for _module in (demo, doctor, fit, multiply, plan, predict, profile, solve):
+for _module in (demo, doctor, fit, multiply, plan, predict, profile, solve, svd):
     _codedla.add_command(getattr(_module, _module.__name__.rpartition(".")[2]))
 
 

@@ -63,6 +63,11 @@ text = _group(
     click.option("--header/--no-header", default=None, help="Whether they name their columns."),
     click.option("--encoding", help="Their text encoding.  [default: UTF-8]"),
 )
+max_iter = click.option(
+    "--max-iter",
+    type=click.IntRange(min=1),
+    help="Counts resumed runs too.  [default: 20 for each unknown, and at least 10,000]",
+)
 checkpoint = _group(
     click.option(
         "--checkpoint",

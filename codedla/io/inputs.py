@@ -63,19 +63,6 @@ def _numbers(source: Source, table: Table) -> Any:
     return values[:, 0] if table.width == 1 else values
 
 
-def read_vector(
-    path: str | os.PathLike[str], options: TextOptions, note: Callable[[str], object]
-) -> Array:
-    """Return a vector that was stored as one, or as a single row or column."""
-    values = read_matrix(path, options, note)
-    if values.ndim not in (1, 2) or max(values.shape) != np.prod(values.shape):
-        raise ValueError(
-            f"{os.fspath(path)} has shape {values.shape}, but must be one row or one column; "
-            "choose a table's column as FILE:NAME"
-        )
-    return np.array(values.toarray() if scipy.sparse.issparse(values) else values).ravel()
-
-
 def read_table(path: str | os.PathLike[str], options: TextOptions = _DEFAULTS) -> Table:
     source = Source.of(path)
     with source.reading():

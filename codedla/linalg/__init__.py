@@ -1,2 +1,12 @@
-"""Krylov solvers whose whole state can be saved. SciPy's keep theirs to themselves, and lose
-their convergence when restarted from x alone."""
+"""Solvers that need few rounds, take blocks of vectors, and resume from checkpoints.
+
+They take a `CodedMatrix`, any other ``LinearOperator``, an array or a sparse matrix.
+"""
+
+from codedla.linalg.least_squares import lstsq
+from codedla.linalg.solution import NotConverged, Solution
+from codedla.linalg.spectra import eigh, svd
+from codedla.linalg.systems import solve
+from codedla.linalg.tall import qr
+
+__all__ = ["NotConverged", "Solution", "eigh", "lstsq", "qr", "solve", "svd"]

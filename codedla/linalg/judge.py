@@ -7,70 +7,60 @@ products with random vectors, which any operator has.
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from codedla._checks import Array
-from codedla.linalg.method import norm
+from codedla.linalg.blocks import PROBES, gaussian, norms, over, row_norms, unit
+from codedla.linalg.operators import Operator
 
-_PROBES = 8
 _LEEWAY = 10  # a scaled measure may be so much larger, which spares matrices that are scaled well
 
 
 class Judge:
-    """For an operator A and a b of norm 1, or zero."""
+    """For a block b whose columns have norm 1, or are zero. It gives a figure for each.
 
-    def __init__(self, A: Any, b: Array) -> None:
+    ``columns`` are the norms of A's columns, as a column, if they are known.
+    """
+
+    def __init__(self, A: Operator, b: Array, enough: Array, columns: Array | None = None) -> None:
         self._A = A
         self._b = b
+        self._enough = enough
+        self._known = columns
 
-    def of_system(self, r: Array) -> float:
+    def of_system(self, r: Array) -> Array:
         """Return |r| / |b|, or more if that hides equations with small coefficients."""
-        sizes = self._rows
+        if len(r) > self._A.shape[1] and (norms(r) > self._enough).all():
+            return norms(r)  # as in most fits, which this spares a round
+        sizes = self._A.row_norms
         if len(r) > self._A.shape[1] and sizes.any():  # in a fit, a small row is meant to be weak
             sizes = np.maximum(sizes, np.median(sizes[sizes > 0]))
-        whole = norm(_over(self._b, sizes))
-        scaled = norm(_over(r, sizes)) / whole if whole else 0.0
-        return max(norm(r), scaled / _LEEWAY)
+        scaled = over(norms(over(r, sizes)), norms(over(self._b, sizes)))
+        return np.maximum(norms(r), scaled / _LEEWAY)
 
-    def of_normal_equations(self, r: Array, size: float) -> float:
+    def of_normal_equations(self, r: Array, size: Array) -> Array:
         """Return |A' r| / (size |r|), or more if that hides small columns or rows."""
-        if not r.any():
-            return 0.0
-        direction = r / norm(r)
+        direction = unit(r)[1]
         gradient = self._A.H @ direction
-        if not gradient.any():
-            return 0.0
-        cosines = np.abs(_over(gradient, self._columns))
+        cosines = np.abs(over(gradient, self._columns))
         # At a minimum, the rows' terms in A' r cancel. Rounding in a heavy row spoils that
         # early, so this counts squared, as it does in the sum of squares.
-        uncancelled = norm(cosines) / norm(self._balanced_rows * direction)
-        return max(norm(gradient) / size, float(cosines.max()) / _LEEWAY, min(uncancelled, 1) ** 2)
-
-    @functools.cached_property
-    def _rows(self) -> Array:
-        return _row_norms(self._A, np.ones(self._A.shape[1]))
+        uncancelled = over(norms(cosines), norms(self._balanced_rows * direction))
+        measures = [
+            over(norms(gradient), size),
+            cosines.max(axis=0) / _LEEWAY,
+            np.minimum(uncancelled, 1) ** 2,
+        ]
+        return np.max(measures, axis=0)
 
     @functools.cached_property
     def _columns(self) -> Array:
-        return _row_norms(self._A.H, np.ones(self._A.shape[0]))
+        return self._A.H.row_norms if self._known is None else self._known
 
     @functools.cached_property
     def _balanced_rows(self) -> Array:
         """The rows' norms once each column has norm 1. Nothing can reduce r in a row of zeros."""
         count = len(self._columns)
-        norms = _row_norms(self._A, _over(np.ones(count), self._columns))
-        return np.where(norms > 0, np.minimum(norms, np.sqrt(count)), 1.0)
-
-
-def _row_norms(A: Any, column_weights: Array) -> Array:
-    probes = np.random.default_rng(0).standard_normal((len(column_weights), _PROBES))
-    images = A @ (column_weights[:, None] * probes)
-    return np.hypot.reduce(np.abs(images), axis=1) / np.sqrt(_PROBES)
-
-
-def _over(values: Array, sizes: Array) -> Array:
-    """Divide, and give zero where a size is too small to divide by."""
-    usable = sizes > 1e-300
-    return np.where(usable, values / np.where(usable, sizes, 1.0), 0.0)
+        sizes = row_norms(self._A @ over(gaussian(count, PROBES, 0), self._columns))
+        return np.where(sizes > 0, np.minimum(sizes, np.sqrt(count)), 1.0)

@@ -1,103 +1,108 @@
-"""LSQR (Paige and Saunders) and LSMR (Fong and Saunders), for a matrix of any shape.
-
-The estimate is the smaller of |r| / |b| and |A' r| / (|A| |r|).
-"""
+"""`lstsq`, and how it chooses a method."""
 
 import math
+import os
+from collections.abc import Callable
+from typing import Any
 
+from codedla import _checks
 from codedla._checks import Array
-from codedla.linalg.method import Method, State, unit
+from codedla.linalg import operators, sketched
+from codedla.linalg.bidiagonal import Lsmr, Lsqr
+from codedla.linalg.control import Control
+from codedla.linalg.cycles import Cycles
+from codedla.linalg.operators import Damped
+from codedla.linalg.problem import Outcome, Problem
+from codedla.linalg.saving import saving
+from codedla.linalg.sketches import MOST_COLUMNS
+from codedla.linalg.solution import Solution
 
-_SINGULAR = 1e-14  # the least singular value, relative to the largest, that is not taken for zero
-
-
-class _Bidiagonal(Method):
-    needs_adjoint = True
-
-    def _open(self, x: Array, residual: Array, last: State) -> State:
-        beta, u = unit(residual)
-        alpha, v = unit(self.A.H @ u)
-        size = max(last.get("size", 0.0), alpha)  # a lower bound on the 2-norm of A
-        state = {"x": x, "u": u, "v": v, "alpha": alpha, "beta": beta, "size": size}
-        return state | {"estimate": self._estimate(beta, alpha * beta, size)}
-
-    def _extend(self, old: State) -> State:
-        """Take a step of Golub and Kahan's process."""
-        beta, u = unit(self.A @ old["v"] - old["alpha"] * old["u"])
-        alpha, v = unit(self.A.H @ u - beta * old["v"])
-        size = max(old["size"], math.hypot(old["alpha"], beta))
-        return {"u": u, "v": v, "alpha": alpha, "beta": beta, "size": size}
-
-    def _estimate(self, residual: float, normal_residual: float, size: float) -> float:
-        if not normal_residual:
-            return 0.0
-        normal = normal_residual / size / residual
-        rows, columns = self.A.shape
-        if rows <= columns and normal > _SINGULAR:  # so far, A x = b may have a solution
-            return residual
-        return min(residual, normal)
+METHODS = ("auto", "sketch", "lsqr", "lsmr")
+_NARROW = 1024  # the root factors the sketch of such a matrix in a second or so
+_OBLONG = 16  # a wider one repays that if it is so many times as long
 
 
-class Lsqr(_Bidiagonal):
-    def start(self, x: Array, residual: Array, last: State) -> State:
-        state = self._open(x, residual, last)
-        return state | {"w": state["v"], "phibar": state["beta"], "rhobar": state["alpha"]}
+def lstsq(
+    A: Any,
+    B: Any,
+    *,
+    damp: float = 0,
+    method: str = "auto",
+    x0: Any = None,
+    rtol: float = 1e-8,
+    atol: float = 0.0,
+    maxiter: int | None = None,
+    callback: Callable[[Array], object] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: int = 100,
+) -> Solution:
+    """Minimise ``norm(B - A @ x)**2 + damp**2 * norm(x)**2``, for each of B's columns.
 
-    def step(self, state: State) -> State:
-        new = self._extend(state)
-        rho = math.hypot(state["rhobar"], new["beta"])
-        cos = state["rhobar"] / rho
-        sin = new["beta"] / rho
-        phibar = sin * state["phibar"]
-        return new | {
-            "x": state["x"] + cos * state["phibar"] / rho * state["w"],
-            "w": new["v"] - sin * new["alpha"] / rho * state["w"],
-            "phibar": phibar,
-            "rhobar": -cos * new["alpha"],
-            "estimate": self._estimate(phibar, phibar * new["alpha"] * abs(cos), new["size"]),
-        }
+    Where many x do, it finds the one of least norm, or the one nearest to ``x0``.
+
+    Parameters
+    ----------
+    A : CodedMatrix, LinearOperator, array or sparse matrix, shape (m, n)
+        Of any shape and rank. A `CodedMatrix` needs ``adjoint=True``.
+    B : array_like, shape (m,) or (m, v)
+    damp : float
+    method : {"auto", "sketch", "lsqr", "lsmr"}
+        sketch needs a few dozen iterations at most, however ill-conditioned A is, but the root
+        factors a matrix as wide as A's shorter side. auto takes it if that side is at most 1,024,
+        or at most 4,096 and a sixteenth of the other. Otherwise it takes lsmr.
+    x0 : array_like, optional
+        A first guess, of the solution's shape. ``damp`` still draws x towards zero.
+    rtol, atol : float
+        With ``r = b - A @ x``, a column is solved when ``norm(r) <= max(rtol * norm(b), atol)``,
+        or ``norm(A.H @ r) <= rtol * norm(A) * norm(r)``. sketch also goes on until x itself changes
+        by less than rtol, or only by rounding.
+    maxiter, callback, checkpoint, checkpoint_every
+        As for `solve`.
+
+    Returns
+    -------
+    Solution
+
+    Raises
+    ------
+    NotConverged
+        If it stalls, or reaches ``maxiter``.
+
+    Examples
+    --------
+    >>> found = lstsq([[1, 0], [1, 1], [1, 2]], [1, 2, 6])
+    >>> found.x.round(6), round(found.residual, 4)
+    (array([0.5, 2.5]), 1.2247)
+    """
+    _checks.choice("method", method, METHODS)
+    control = Control.checked(rtol, maxiter, atol, callback)
+    damp = _checks.amount("damp", damp, zero=True)
+    A = operators.of(A)
+    problem = Problem(A, B, x0)
+    settings = {"method": method, "damp": damp, "B": problem.given}
+    with saving(checkpoint, checkpoint_every, A, control, call="lstsq", **settings):
+        return problem.solved(run(problem, method, damp, control))
 
 
-class Lsmr(_Bidiagonal):
-    """It takes LSQR's residual for |r|, which is a little smaller, and is checked at the end."""
-
-    def start(self, x: Array, residual: Array, last: State) -> State:
-        state = self._open(x, residual, last)
-        return state | {
-            "h": state["v"],
-            "hbar": 0 * x,
-            "alphabar": state["alpha"],
-            "zetabar": state["alpha"] * state["beta"],
-            "phibar": state["beta"],
-            "rho": 1.0,
-            "rhobar": 1.0,
-            "cosbar": 1.0,
-            "sinbar": 0.0,
-        }
-
-    def step(self, state: State) -> State:
-        new = self._extend(state)
-        rho = math.hypot(state["alphabar"], new["beta"])
-        cos = state["alphabar"] / rho
-        sin = new["beta"] / rho
-        theta = sin * new["alpha"]
-        rhobar = math.hypot(state["cosbar"] * rho, theta)
-        cosbar = state["cosbar"] * rho / rhobar
-        sinbar = theta / rhobar
-        carry = state["sinbar"] * (rho / state["rho"]) * (rho / state["rhobar"])
-        hbar = state["h"] - carry * state["hbar"]
-        zetabar = -sinbar * state["zetabar"]
-        phibar = sin * state["phibar"]
-        return new | {
-            "x": state["x"] + cosbar * state["zetabar"] / rho / rhobar * hbar,
-            "h": new["v"] - theta / rho * state["h"],
-            "hbar": hbar,
-            "alphabar": cos * new["alpha"],
-            "zetabar": zetabar,
-            "phibar": phibar,
-            "rho": rho,
-            "rhobar": rhobar,
-            "cosbar": cosbar,
-            "sinbar": sinbar,
-            "estimate": self._estimate(phibar, abs(zetabar), new["size"]),
-        }
+def run(problem: Problem, method: str, damp: float, control: Control) -> Outcome:
+    if math.isinf(damp):
+        raise ValueError("damp must be finite")
+    problem.A.require_adjoint()
+    rows, columns = problem.A.shape
+    short, long = sorted(problem.A.shape)
+    if method == "auto":
+        repays = short <= _NARROW or short <= min(MOST_COLUMNS, long // _OBLONG)
+        method = "sketch" if repays else "lsmr"
+    if method != "sketch":
+        A, b = Damped.system(problem.A, problem.b, damp)
+        outcome = Cycles(Lsqr(A) if method == "lsqr" else Lsmr(A), b, problem, control).run()
+    elif short > MOST_COLUMNS:
+        raise ValueError(
+            f"the sketch method takes a matrix whose shorter side is at most {MOST_COLUMNS}, "
+            f"not one of shape {problem.A.shape}; use lsmr"
+        )
+    else:
+        outcome = (sketched.Tall if rows >= columns else sketched.Wide)(
+            problem, damp, control
+        ).run()
+    return problem.remeasured(outcome) if damp else outcome

@@ -12,6 +12,9 @@ from support import ROOT, normal, until
 
 from codedla.io.inputs import read_matrix
 from codedla.io.stored import checkpoints
+from codedla.linalg import least_squares, operators, systems
+from codedla.linalg.control import Control
+from codedla.linalg.problem import Problem
 
 SAMPLES = ROOT / "tests" / "samples"
 KEEP = ["--checkpoint", "c", "--resume"]
@@ -106,6 +109,20 @@ def test_stored_checkpoints_resume(method):
     done = local(f"solve A.npy b.npy -o x.npy --method {method} --checkpoint c --resume")
     assert "Going on from iteration 3" in done.stdout
     np.testing.assert_allclose(np.load("A.npy") @ np.load("x.npy"), np.load("b.npy"), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["lsqr", "lsmr", "cg", "gmres"])
+def test_the_first_formats_recurrences_are_kept(method):
+    A, b = np.load("A.npy"), np.load("b.npy")
+    stored = checkpoints.load(SAMPLES / f"checkpoint-1-{method}.npz", {})
+    found = []
+    for state in (None, {name: value[()] for name, value in stored.items()}):
+        problem, control = Problem(operators.of(A), b), Control(None, maxiter=6, state=state)
+        if "ls" in method:
+            found.append(least_squares.run(problem, method, 0, control).x)
+        else:
+            found.append(systems.run(problem, method, None, None, control).x)
+    np.testing.assert_allclose(*found, atol=1e-12)
 
 
 def test_a_fit_resumes():

@@ -39,6 +39,33 @@ def test_solve_statuses():
     np.testing.assert_allclose(np.loadtxt("x.csv"), np.linalg.lstsq(A, B, None)[0])
 
 
+def test_solve_takes_a_block_damping_and_a_first_guess():
+    block = normal((30, 3), seed=2)
+    np.savetxt("B.csv", block, delimiter=",")
+    line = "solve A.npy B.csv --workers 2 --damp 2"
+    output = in_process(f"{line} -o x.npy --method auto").output
+    assert re.search("iterations of sketch.*worst of 3 right-hand sides", output)
+    expected = np.linalg.solve(A.T @ A + 4 * np.eye(8), A.T @ block)
+    np.testing.assert_allclose(np.load("x.npy"), expected)
+    np.save("K.npy", A.T @ A + 4 * np.eye(8))
+    np.save("B.npy", A.T @ block)
+    done = in_process("solve K.npy B.npy -o y.npy --workers 2 --preconditioner jacobi --x0 x.npy")
+    assert "Solved in 0 iterations of cg with the jacobi preconditioner" in done.output
+    for flags in ("--method cg --damp 1", "--method lsqr --preconditioner jacobi"):
+        assert in_process(f"solve K.npy B.npy -o y.npy {flags}").exit_code == 2
+
+
+def test_svd():
+    np.save("A.npy", wide := normal((60, 90)))
+    line = "svd A.npy -k 3 -o s.csv --left U.npy --right Vh.mtx --workers 2"
+    done = in_process(f"{line} --max-iter 1")
+    assert (done.exit_code, "Raise --max-iter" in done.output) == (3, True)
+    assert in_process(line).exit_code == 0
+    U, s, Vh = np.linalg.svd(wide)
+    found = np.load("U.npy") * np.loadtxt("s.csv") @ read_matrix("Vh.mtx")
+    np.testing.assert_allclose(found, U[:, :3] * s[:3] @ Vh[:3], atol=1e-7)
+
+
 def save_rod(ends, b):
     matrix = 2 * np.eye(20) - np.eye(20, k=1) - np.eye(20, k=-1)
     matrix[0, 0] = matrix[-1, -1] = ends
@@ -60,7 +87,8 @@ def test_solve_goes_on_past_huge_rows_and_speaks_of_residuals():
     [
         ("--method lsqr", 0, "singular, or nearly so: x only minimises the residual"),
         ("--method cg", 1, "singular or indefinite; use lsqr"),
-        ("--method gmres", 3, "may be singular"),
+        ("--method gmres", 3, "may be singular or badly scaled: scale its rows"),
+        ("--method auto", 3, "try --method sketch, which minimises the residual"),
         ("--rtol nan", 2, "--rtol must be a number"),
     ],
 )
@@ -74,7 +102,10 @@ def test_a_system_with_no_solution(flags, status, message):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("solve A.npy A.npy -o x.npy", "one row or one column"),
+        ("solve b.txt A.npy -o x.npy --x0 A.npy", "(30, 1), but A.npy has shape (30, 8)"),
+        ("solve A.npy b.txt -o x.npy --preconditioner jacobi", "needs a square matrix"),
+        ("svd A.npy -k 9 -o s.npy", "k must be at most 8"),
+        ("svd A.npy -k 2 -o s.npy --left U.png", "cannot write U.png"),
         ("solve A.npy pets.csv:weight -o x.npy", "has 9 entries"),
         ("solve A.npy b.txt -o x.npy --method cg", "square"),
         ("solve A.npy b.txt -o b.txt", "would overwrite"),

@@ -13,7 +13,7 @@ import scipy.sparse
 from support import dense, normal
 
 from codedla.io import atomic, limits
-from codedla.io.inputs import read_matrix, read_table, read_vector
+from codedla.io.inputs import read_matrix, read_table
 from codedla.io.matrices.matrix_market import mmread
 from codedla.io.outputs import write_matrix
 from codedla.io.sources import TextOptions
@@ -128,7 +128,7 @@ def repeated(kind, dtype):
 def test_what_a_header_does_not_foresee_is_reported(tmp_path, content, values, note):
     (tmp_path / "m").write_bytes(content.encode() if isinstance(content, str) else content)
     notes = []
-    assert read_vector(tmp_path / "m", TextOptions(), notes.append).tolist() == values
+    assert read_matrix(tmp_path / "m", TextOptions(), notes.append).ravel().tolist() == values
     assert [note in each for each in notes] == [True]
 
 

@@ -8,7 +8,7 @@ import scipy.sparse
 from support import ROOT, assert_product, dense, normal
 
 from codedla import CodedMatrix
-from codedla.io.inputs import read_matrix, read_vector
+from codedla.io.inputs import read_matrix
 from codedla.io.sources import TextOptions
 
 SAMPLE = ROOT / "tests" / "samples" / "system.petsc"
@@ -30,7 +30,12 @@ def test_a_system_that_petsc_wrote(pool, tmp_path):
     notes = []
     assert (read_matrix(SAMPLE, note=notes.append).toarray() == MATRIX).all()
     assert notes[-1].endswith("system.petsc:Vec2")
-    assert read_vector(f"{SAMPLE}:Vec2", TextOptions(), notes.append).tolist() == [1, 2, 3, 4]
+    assert read_matrix(f"{SAMPLE}:Vec2", TextOptions(), notes.append).ravel().tolist() == [
+        1,
+        2,
+        3,
+        4,
+    ]
     assert SAMPLE.read_bytes().startswith(sparse(MATRIX) + encoded([VEC, 4], [1.0, 2, 3, 4]))
     (packed := tmp_path / "system.gz").write_bytes(gzip.compress(SAMPLE.read_bytes()))
     with CodedMatrix(pool, packed) as coded:

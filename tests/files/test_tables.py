@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 from support import dense
 
-from codedla.io.inputs import read_matrix, read_table, read_vector
+from codedla.io.inputs import read_matrix, read_table
 from codedla.io.outputs import as_text
 from codedla.io.sources import TextOptions
 from codedla.io.tables.encoding import Categories, Encoding
@@ -86,7 +86,7 @@ def test_no_header(save, content):
     ],
 )
 def test_forms_of_one_vector(save, content):
-    assert read_vector(save(content), TextOptions(), print).tolist() == [1.5, 2.05, -3]
+    assert read_matrix(save(content), TextOptions(), print).ravel().tolist() == [1.5, 2.05, -3]
 
 
 REFUSED = {

@@ -11,7 +11,7 @@ import scipy.sparse
 from codedla._checks import Array
 from codedla.io.stored import archives
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SLAB_ENTRIES = 2**20
 
 

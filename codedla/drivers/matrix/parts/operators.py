@@ -12,7 +12,7 @@ from codedla.codes import accuracy
 _SUMS = 4  # in a response
 
 
-class _Side:
+class Side:
     """One direction of an operator. Users' code may write to its input, and reuse its result."""
 
     def __init__(
@@ -48,7 +48,7 @@ class _Side:
 
 
 class _Transpose(NamedTuple):
-    adjoint: _Side
+    adjoint: Side
 
     def __matmul__(self, Y: Array) -> Array:
         return (self.adjoint @ Y.conj()).conj()
@@ -64,8 +64,8 @@ class HeldOperator:
         self._name = name
         self.shape = int(operator.shape[0]), int(operator.shape[1])
         self.dtype = _checks.floating("it", operator.dtype)
-        self._forward = _Side(operator.matvec, operator.matmat, self.dtype)
-        self.T = _Transpose(_Side(operator.rmatvec, operator.rmatmat, self.dtype))
+        self._forward = Side(operator.matvec, operator.matmat, self.dtype)
+        self.T = _Transpose(Side(operator.rmatvec, operator.rmatmat, self.dtype))
         self.response = self._response()
         self.has_adjoint = True
         try:

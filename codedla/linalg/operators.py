@@ -1,0 +1,286 @@
+"""The caller's matrix as the solvers use it: by blocks of vectors, in double precision."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import aslinearoperator
+
+from codedla import _checks
+from codedla._checks import Array
+from codedla.drivers.matrix.driver import CodedMatrix
+from codedla.drivers.matrix.operations import Sketch
+from codedla.drivers.matrix.parts.operators import Side
+from codedla.drivers.matrix.stored import Stored
+from codedla.drivers.operands import batches
+from codedla.drivers.operands.operand import dense
+from codedla.linalg.blocks import PROBES, gaussian, row_norms
+
+_ROUND_ENTRIES = 2**24  # of a product with columns of the identity
+
+
+class Operator:
+    """``A @ X`` takes a 2-D X. Subclasses write `_times` and `_adjoint_times`."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]  # of the entries
+
+    def _times(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def _adjoint_times(self, X: Array) -> Array:
+        raise NotImplementedError
+
+    def __matmul__(self, X: Array) -> Array:
+        dtype = np.result_type(self.dtype, X.dtype, np.float64)
+        if not (X.size and self.shape[0]):
+            return np.zeros((self.shape[0], X.shape[1]), dtype)
+        if not np.isfinite(X).all():
+            raise overflow()
+        return _finite(self._times(X.astype(dtype, copy=False))).astype(dtype, copy=False)
+
+    @property
+    def H(self) -> "Operator":
+        return _Adjoint(self)
+
+    @property
+    def single(self) -> bool:
+        return self.dtype.char in "fF"
+
+    @cached_property
+    def probed(self) -> tuple[Array, Array]:
+        """A few fixed random vectors, and their products."""
+        probes = gaussian(self.shape[1], PROBES, 0)
+        return probes, self @ probes
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return row_norms(self.probed[1])
+
+    @cached_property
+    def diagonal(self) -> Array | None:
+        """It is None where the entries cannot be seen."""
+        return self._diagonal()
+
+    def _diagonal(self) -> Array | None:
+        return None
+
+    def require_adjoint(self) -> None:
+        """Refuse before any work, if it is known to have none."""
+
+    def normal(self, X: Array) -> Array:
+        """Return ``A^H (A X)``."""
+        found = self._normal_at_once(X, False) if X.size and np.isfinite(X).all() else None
+        return self.H @ (self @ X) if found is None else _finite(found)
+
+    def sketched(self, sketch: Sketch | None) -> Array:
+        """Return ``sketch.matrix.T @ A``, or with None the matrix itself."""
+        if sketch is not None and (found := self._sketch_at_once(sketch, False)) is not None:
+            return _finite(found)
+        rows, columns = self.shape
+        width = max(1, _ROUND_ENTRIES // rows)
+        blocks = []
+        for left in range(0, columns, width):
+            block = self @ np.eye(columns, min(width, columns - left), -left)
+            blocks.append(block if sketch is None else sketch.matrix.T @ block)
+        return np.hstack(blocks)
+
+    def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
+        return None
+
+    def _sketch_at_once(self, sketch: Sketch, adjoint: bool) -> Array | None:
+        return None
+
+    def block(self, name: str, given: Any, axis: int) -> Array:
+        """Return the caller's vector or block, which goes with the rows or with the columns."""
+        values = dense(name, given)
+        values = values.astype(_checks.floating(name, values.dtype), copy=False)
+        length = self.shape[axis]
+        if values.ndim not in (1, 2) or len(values) != length:
+            raise ValueError(
+                f"A has shape {self.shape}, so {name} must have shape ({length},) or "
+                f"({length}, v), not {values.shape}"
+            )
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} contains NaN or infinity")
+        return values
+
+
+def of(A: Any, name: str = "A") -> Operator:
+    if isinstance(A, CodedMatrix):
+        return _Coded(A)
+    if hasattr(A, "matvec"):
+        return _Foreign(A, name)
+    return _Entries(A, name)
+
+
+def overflow() -> ValueError:
+    return ValueError(
+        "the solver overflowed: the matrix is singular, or the solution is too large for "
+        "floating point; scale the matrix and the vector, or use least squares if it is singular"
+    )
+
+
+def _finite(product: Array) -> Array:
+    if not np.isfinite(product).all():
+        raise ValueError(
+            "a product holds NaN or infinity: the matrix or the preconditioner does, or the "
+            "product overflowed"
+        )
+    return product
+
+
+class _Adjoint(Operator):
+    def __init__(self, A: Operator) -> None:
+        self._A = A
+        self.shape = A.shape[1], A.shape[0]
+        self.dtype = A.dtype
+
+    @property
+    def H(self) -> Operator:
+        return self._A
+
+    def _times(self, X: Array) -> Array:
+        return self._A._adjoint_times(X)
+
+    def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
+        return self._A._normal_at_once(X, True)
+
+    def _sketch_at_once(self, sketch: Sketch, adjoint: bool) -> Array | None:
+        return self._A._sketch_at_once(sketch, True)
+
+
+class Damped(Operator):
+    """A above ``damp`` times the identity."""
+
+    def __init__(self, A: Operator, damp: float) -> None:
+        self._A = A
+        self._damp = damp
+        self.shape = sum(A.shape), A.shape[1]
+        self.dtype = A.dtype
+
+    @staticmethod
+    def system(A: Operator, b: Array, damp: float) -> tuple[Operator, Array]:
+        """Return the plain least-squares problem that a damped one is."""
+        return (Damped(A, damp), np.pad(b, [(0, A.shape[1]), (0, 0)])) if damp else (A, b)
+
+    def normal(self, X: Array) -> Array:
+        return self._A.normal(X) + self._damp * (self._damp * X)
+
+    def _times(self, X: Array) -> Array:
+        return np.vstack([self._A @ X, self._damp * X])
+
+    def _adjoint_times(self, X: Array) -> Array:
+        rows = self._A.shape[0]
+        return self._A.H @ X[:rows] + self._damp * X[rows:]
+
+
+class _Labelled(Operator):
+    _labels: tuple[Any, Any] = None, None  # of a table's rows and columns
+
+    def block(self, name: str, given: Any, axis: int) -> Array:
+        batches.check_order(self._labels[axis], given, name)
+        return super().block(name, given, axis)
+
+
+class _Entries(_Labelled):
+    def __init__(self, A: Any, name: str) -> None:
+        values: Any = A if _checks.sparse(A) else _checks.array(name, A)
+        self.dtype = _checks.floating(name, values.dtype)
+        if values.ndim != 2:
+            raise ValueError(f"{name} must have 2 dimensions, but has shape {values.shape}")
+        values = values.astype(np.promote_types(self.dtype, np.float64), copy=False)
+        self._values = values.tocsr() if _checks.sparse(values) else values
+        self._labels = batches.index(A, 0), batches.index(A, 1)
+        self.shape = values.shape
+
+    def _times(self, X: Array) -> Array:
+        return self._values @ X
+
+    def _adjoint_times(self, X: Array) -> Array:
+        return (self._values.T @ X.conj()).conj()
+
+    def _diagonal(self) -> Array:
+        return self._values.diagonal()
+
+    def _sketch_at_once(self, sketch: Sketch, adjoint: bool) -> Array:
+        if adjoint:
+            return sketch.on(self._values).conj().T
+        return sketch.on(self._values.T).T
+
+
+class _Foreign(Operator):
+    """The caller's code gets copies, and 1-D vectors unless it has products of blocks."""
+
+    def __init__(self, A: Any, name: str) -> None:
+        self._given = A
+        self._A = aslinearoperator(A)
+        self.shape = int(A.shape[0]), int(A.shape[1])
+        self.dtype = _checks.floating(name, self._A.dtype)
+        self._forward = Side(self._A.matvec, self._A.matmat, self.dtype)
+        self._backward = Side(self._A.rmatvec, self._A.rmatmat, self.dtype)
+
+    def _times(self, X: Array) -> Array:
+        return self._forward @ X
+
+    def _adjoint_times(self, X: Array) -> Array:
+        try:
+            return self._backward @ X
+        except NotImplementedError as error:
+            raise NotImplementedError(
+                "this needs products with the adjoint; give the operator an rmatvec, or create "
+                "the CodedMatrix in it with adjoint=True"
+            ) from error
+
+    def _diagonal(self) -> Array | None:
+        return np.asarray(self._given.diagonal()) if hasattr(self._given, "diagonal") else None
+
+
+class _Coded(_Labelled):
+    """Its second product, where it has one, is the transpose's."""
+
+    def __init__(self, A: CodedMatrix) -> None:
+        if A.dtype.kind == "i":
+            raise ValueError("code='exact' is for integer products, and the solvers need real ones")
+        self._A = A
+        self._labels = A._indexes
+        self.shape = A.shape
+        self.dtype = A.dtype
+
+    def _times(self, X: Array) -> Array:
+        return self._A._matmat(X)
+
+    def _adjoint_times(self, X: Array) -> Array:
+        return self._A._rmatmat(X)
+
+    def require_adjoint(self) -> None:
+        self._A.adjoint()
+
+    def _diagonal(self) -> Array | None:
+        try:
+            return self._A.diagonal()
+        except TypeError:  # its parts are operators
+            return None
+
+    def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
+        if not adjoint:
+            return self._A._ask(0, lambda product: product.normal(X))
+        found = self._of_transpose(lambda product: product.normal(X.conj()))
+        return None if found is None else found.conj()
+
+    def _sketch_at_once(self, sketch: Sketch, adjoint: bool) -> Array | None:
+        if adjoint:
+            found = self._A._ask(0, lambda product: product.sketch(sketch))
+            return None if found is None else found.conj().T
+        found = self._of_transpose(lambda product: product.sketch(sketch))
+        return None if found is None else found.T
+
+    def _of_transpose(self, question: Callable[[Stored], Array | None]) -> Array | None:
+        if self.shape[0] == self.shape[1]:  # a Hermitian matrix's second product is its own
+            return None
+        try:
+            self.require_adjoint()
+        except NotImplementedError:
+            return None
+        return self._A._ask(1, question)
