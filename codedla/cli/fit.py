@@ -151,7 +151,7 @@ def _train(
             )
 
         start = (state["coef"][:, used], state["intercept"]) if state else None
-        model._fit(X if isinstance(used, slice) else X[:, used], y, seen, start)
+        model._fit(X if isinstance(used, slice) else X[:, used], y, None, seen, start)
     others = [each for each in caught if each.category is not ConvergenceWarning]
     for each in others:
         job.warn(str(each.message))

@@ -1,10 +1,10 @@
 """Where a model's sums over rows are computed: in this process, by coded sums or by products."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import scipy.sparse
 
 from codedla import _checks
@@ -15,10 +15,10 @@ from codedla.codes.gradient.schemes import INEXACT, NAMES
 from codedla.codes.schemes import SCHEMES
 from codedla.drivers.matrix.driver import CodedMatrix
 from codedla.drivers.sum.driver import CodedSum
-from codedla.models import losses
-from codedla.models.losses import Loss, Part
+from codedla.models import parts
+from codedla.models.parts import Part
+from codedla.models.sums import Problem, Slab, Sums, by_column, slopes
 from codedla.pools import runtime
-from codedla.pools.pool import Pool
 
 _CODES = {
     "sums": NAMES,
@@ -28,7 +28,7 @@ _PART_ENTRIES = 2**16  # fewer than this cost more in Python than in arithmetic
 
 
 class Backend(NamedTuple):
-    pool: Pool | None
+    pool: Any  # a pool, a team or None
     route: str  # the estimators' argument
     code: str
     stragglers: int
@@ -36,8 +36,8 @@ class Backend(NamedTuple):
 
     def checked(self) -> "Backend":
         """Return the backend with ``auto`` resolved."""
-        if not (self.pool is None or isinstance(self.pool, Pool)):
-            raise TypeError(f"pool must be a pool or None, not {type(self.pool).__name__}")
+        if self.pool is not None:
+            runtime.of(self.pool)
         _checks.integer("stragglers", self.stragglers, 0)
         _checks.integer("slow_nodes", self.slow_nodes, 0)
         _checks.choice("route", self.route, ["auto", *_CODES])
@@ -50,35 +50,63 @@ class Backend(NamedTuple):
     def exact(self) -> bool:
         return self.pool is None or self.code not in INEXACT
 
+    @property
+    def gives_hessians(self) -> bool:
+        return self.pool is None or (self.route == "sums" and self.exact)
+
+    @property
+    def workers(self) -> int:
+        return 1 if self.pool is None else len(runtime.of(self.pool).places())
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"code": self.code, "stragglers": self.stragglers, "slow_nodes": self.slow_nodes}
+
     @contextlib.contextmanager
     def matrix(self, X: Any, adjoint: bool = True) -> Iterator[Any]:
         """Yield something that multiplies like X."""
         if self.pool is None:
             yield X
         else:
-            with CodedMatrix(self.pool, X, adjoint=adjoint, **self._options()) as coded:
+            with CodedMatrix(self.pool, X, adjoint=adjoint, **self.options) as coded:
                 yield coded
 
     @contextlib.contextmanager
-    def sums(self, loss: Loss, X: Any, y: Array) -> Iterator[Callable[[Array], Array]]:
-        """Yield `losses.sums` over all rows, as a function of the points."""
-        if self.pool is None or self.route == "products":
-            with self.matrix(X) as matrix:
-                yield lambda points: losses.sums(loss, points, Part(matrix, y))
+    def sums(self, problem: Problem, whole: Part) -> Iterator[Sums]:
+        """Send the rows to the workers, and yield `Problem.sums` as a function of the points."""
+        if self.route == "products":
+            with self._products(problem, whole) as sums:
+                yield sums
             return
-        runs = cut(range(len(y)), min(len(y), self.pool.workers * _parts_each(self.pool, X)))
-        parts = [Part(X[run.start : run.stop], y[run.start : run.stop]) for run in runs]
-        with CodedSum(self.pool, partial(losses.sums, loss), parts, **self._options()) as coded:
-            del parts
+        rows = len(whole.y)
+        runs = cut(range(rows), min(rows, self.workers * self._parts_each(whole.X)))
+        views = [whole.between(run.start, run.stop) for run in runs]
+        with CodedSum(self.pool, problem.sums, views, **self.options) as coded:
             yield coded
 
-    def _options(self) -> dict[str, Any]:
-        return {"code": self.code, "stragglers": self.stragglers, "slow_nodes": self.slow_nodes}
+    def _parts_each(self, X: Any) -> int:
+        if runtime.of(self.pool).emulated_share():
+            return copies.MOST_OWN
+        least = max(_PART_ENTRIES, 4 * X.shape[1])  # each part adds a whole gradient
+        return max(1, min(copies.MOST_OWN, parts.entries(X) // (self.workers * least)))
+
+    @contextlib.contextmanager
+    def _products(self, problem: Problem, whole: Part) -> Iterator[Sums]:
+        """Coding noise follows a row's norm, so the workers get columns of equal size."""
+        X, y, weights = _stacked(problem, whole)
+        sizes = np.sqrt(weights @ (X * X))
+        sizes[sizes == 0] = 1.0
+        X = by_column(np.divide, X, sizes)
+        undo = np.append(sizes, 1.0)[:, None]
+        with self.matrix(X) as coded:
+
+            def sums(points: Array) -> tuple[Array, Array]:
+                values, total = slopes(problem.target.loss, points * undo, Slab(coded, y, weights))
+                return values, total * undo
+
+            yield sums
 
 
-def _parts_each(pool: Pool, X: Any) -> int:
-    if runtime.of(pool).emulated_share():
-        return copies.MOST_OWN
-    entries = X.nnz if scipy.sparse.issparse(X) else X.size
-    least = max(_PART_ENTRIES, 4 * X.shape[1])  # each part adds a whole gradient
-    return max(1, min(copies.MOST_OWN, entries // (pool.workers * least)))
+def _stacked(problem: Problem, whole: Part) -> Slab:
+    (slab,) = problem.slabs(whole, height=len(whole.y))
+    return slab._replace(X=scipy.sparse.csr_array(slab.X)) if _checks.sparse(slab.X) else slab

@@ -1,31 +1,23 @@
 """Linear, logistic and Poisson regression."""
 
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.optimize
 import scipy.special
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import d2_tweedie_score
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.class_weight import compute_class_weight
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.models import labels, losses, rounding, second_opinion, solvers
-from codedla.models.backend import Backend
-from codedla.models.estimator import CheckedScore, PoolEstimator
-from codedla.models.objective import Objective, Penalty, Target
-from codedla.models.standard import standardise
+from codedla.models import labels, responses
+from codedla.models.census import Census
+from codedla.models.estimator import CheckedScore
+from codedla.models.rows import Rows
+from codedla.models.sums import Target
+from codedla.models.training import LinearModel
 from codedla.pools.pool import Pool
 
-_LOOSE_TOL = 1e-6  # whoever asks for more expects a rough fit
-_MISLED = (
-    "the gradient is small, but a clearly better fit exists. A few huge values dwarf the rest, or "
-    "features are nearly collinear; clip or remove such values, drop a feature, or raise alpha"
-)
 _SHARED_DOC = """
 
     It minimises the mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2)``,
@@ -33,7 +25,7 @@ _SHARED_DOC = """
 
     Parameters
     ----------
-    pool : pool, optional
+    pool : pool or Team, optional
         Where to train. Without one, all is computed in this process. A pickle leaves it out.
     alpha, l1_ratio : float
     bounds : (lower, upper) or scipy.optimize.Bounds, optional
@@ -46,13 +38,16 @@ _SHARED_DOC = """
         A code of `CodedSum` or of `CodedMatrix`.
     route : {"auto", "sums", "products"}
         Which of those two to train on. ``"auto"`` takes sums, unless only products have the code.
-    solver : {"auto", "cg", "lbfgs", "newton-cg", "proximal", "nesterov", "gd"}
-        ``"auto"`` is the first of these that takes the problem.
+    solver : {"auto", "cg", "lbfgs", "newton-cg", "proximal", "nesterov", "gd", "newton"}
+        ``"auto"`` is ``"newton"`` where the Hessian is affordable, and otherwise the first of these
+        that takes the problem.
     tol : float, optional
         The largest gradient entry to stop at, once the features and target have been standardised.
-        By default it is 1e-12 for cg, and otherwise 1e-7.
+        By default it is 1e-12 for what cg takes, and otherwise 1e-7.
     max_iter : int
         Reaching it gives a ConvergenceWarning.
+    warm_start : bool
+        Start from the coefficients of the fit before.
 
     Attributes
     ----------
@@ -63,11 +58,59 @@ _SHARED_DOC = """
     """
 
 
-class _Stopped(Exception):
-    """Carries a callback's StopIteration through SciPy, which would swallow it."""
+_CLASS_WEIGHT_DOC = """class_weight : dict or "balanced", optional
+        A factor for the weights of each class's rows. ``"balanced"`` gives all classes one total.
+
+    Attributes"""
 
 
-class _LinearModel(PoolEstimator, ABC):
+class LinearRegression(CheckedScore, RegressorMixin, LinearModel):
+    __doc__ = (
+        "Least squares, ridge and lasso, for a target or for several, as the columns of y.\n\n"
+        "    The loss is half the squared error." + _SHARED_DOC
+    )
+
+    def _target(self, rows: Rows, found: Census) -> Target:
+        return responses.squared(rows, found, bool(self.fit_intercept))
+
+    def predict(self, X: Any) -> Array:
+        """Return the predictions, shape (rows,), or for several targets (rows, targets)."""
+        return self._linear(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class PoissonRegression(RegressorMixin, LinearModel):
+    __doc__ = "Poisson regression with a log link. The loss is half the deviance." + _SHARED_DOC
+
+    def _target(self, rows: Rows, found: Census) -> Target:
+        return responses.poisson(rows, found)
+
+    def predict(self, X: Any) -> Array:
+        """Return the expected counts, shape (rows,)."""
+        return np.exp(self._linear(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the deviance that is explained."""
+        labels.warn_if_reordered(X, y=y, sample_weight=sample_weight)
+        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+class LogisticRegression(CheckedScore, ClassifierMixin, LinearModel):
+    __doc__ = "Logistic regression, multinomial beyond two classes." + _SHARED_DOC.replace(
+        "\n    Attributes", f"    {_CLASS_WEIGHT_DOC}"
+    )
+    class_weight = None  # for pickles that are older than it
+    _categorical = True
+
     def __init__(
         self,
         pool: Pool | None = None,
@@ -83,199 +126,52 @@ class _LinearModel(PoolEstimator, ABC):
         solver: str = "auto",
         tol: float | None = None,
         max_iter: int = 10_000,
+        warm_start: bool = False,
+        class_weight: Any = None,
     ) -> None:
-        self.pool = pool
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.bounds = bounds
-        self.fit_intercept = fit_intercept
-        self.stragglers = stragglers
-        self.slow_nodes = slow_nodes
-        self.code = code
-        self.route = route
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-
-    @abstractmethod
-    def _target(self, y: Array) -> Target: ...
-
-    def _keep(self, coef: Array, intercept: Array) -> None:
-        self.coef_: Array = coef[0]
-        self.intercept_: Any = float(intercept[0])
-
-    def fit(self, X: Any, y: Any, *, callback: Callable[[Any], object] | None = None) -> Any:
-        """Fit X, shape (rows, features), to y, shape (rows,), and return the model.
-
-        ``callback(model)`` is called after each iteration, with the model as it then stands. It
-        may raise StopIteration to end the fit there.
-        """
-        return self._fit(X, y, callback)
-
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        callback: Callable[[Any], object] | None,
-        start: tuple[Array, Array] | None = None,
-    ) -> Any:
-        backend = Backend(self.pool, self.route, self.code, self.stragglers, self.slow_nodes)
-        backend = backend.checked()
-        max_iter = _checks.integer("max_iter", self.max_iter, 1)
-        _checks.choice("fit_intercept", self.fit_intercept, [True, False])
-        _checks.choice("solver", self.solver, ["auto", *solvers.SOLVERS])
-        if callback is not None:
-            _checks.function("callback", callback)
-        X, y = self._training_data(X, y, stacklevel=3)
-        target = self._target(y)
-        penalty = self._penalty(X.shape[1], target.loss.outputs)
-        name = solvers.choose(
-            self.solver,
-            quadratic=isinstance(target.loss, losses.Squared),
-            bounded=bool(np.isfinite([penalty.lower, penalty.upper]).any()),
-            l1=penalty.l1 > 0,
-            exact=backend.exact,
+        super().__init__(
+            pool,
+            alpha=alpha,
+            l1_ratio=l1_ratio,
+            bounds=bounds,
+            fit_intercept=fit_intercept,
+            stragglers=stragglers,
+            slow_nodes=slow_nodes,
+            code=code,
+            route=route,
+            solver=solver,
+            tol=tol,
+            max_iter=max_iter,
+            warm_start=warm_start,
         )
-        solver = solvers.SOLVERS[name]
-        tol = solver.tol if self.tol is None else _checks.amount("tol", self.tol, zero=True)
-        noise = rounding.noise_columns(X, self.fit_intercept)
-        standard = standardise(X, self.fit_intercept, penalty.l2 / target.loss.curvature, noise)
-        with backend.sums(target.loss, standard.X, target.y) as sums:
-            objective = Objective(sums, standard, target, penalty, self.fit_intercept)
-            del standard
-            x = objective.start(start)
-            converged = self._solve(solver, objective, x, tol, max_iter, callback)
-        coef = np.atleast_2d(self.coef_)
-        rounding.warn_if_amplified(X, coef)
-        in_earnest = converged and backend.exact and tol <= _LOOSE_TOL
-        free = np.append(~noise, bool(self.fit_intercept))
-        if in_earnest and second_opinion.finds_better(
-            X, target, penalty, coef, self.intercept_, free
-        ):
-            self._warn_unconverged(self.n_iter_, max_iter, stacklevel=3, advice=_MISLED)
-        return self
+        self.class_weight = class_weight
 
-    def _solve(
-        self,
-        solver: solvers.Solver,
-        objective: Objective,
-        x: Array,
-        tol: float,
-        max_iter: int,
-        callback: Callable[[Any], object] | None,
-    ) -> bool:
-        """Keep the model that the solver ends with, and say whether it met ``tol``."""
-
-        def seen(x: Array) -> None:
-            self.n_iter_ += 1
-            if callback is not None:
-                self._keep(*objective.model(x))
-                try:
-                    callback(self)
-                except StopIteration:
-                    raise _Stopped(x.copy()) from None
-
-        self.n_iter_ = 0
-        stopped = False
-        try:
-            x, converged = solver.run(objective, x, tol, max_iter, seen)
-        except _Stopped as stop:
-            x = stop.args[0]
-            converged = False
-            stopped = True
-        self._keep(*objective.model(x))
-        self.objective_ = objective.value(x)
-        if not (converged or stopped):
-            self._warn_unconverged(self.n_iter_, max_iter, stacklevel=4)
-        return converged
-
-    def _penalty(self, features: int, outputs: int) -> Penalty:
-        alpha = _checks.amount("alpha", self.alpha, zero=True)
-        ratio = _checks.amount("l1_ratio", self.l1_ratio, zero=True)
-        if alpha == math.inf or ratio > 1:
+    def _target(self, rows: Rows, found: Census) -> Target:
+        assert found.classes is not None
+        before = getattr(self, "classes_", found.classes)
+        if self.warm_start and before.tolist() != found.classes.tolist():
             raise ValueError(
-                f"alpha must be finite and l1_ratio at most 1, not {alpha} and {ratio}"
+                f"warm_start goes on from a fit to the classes {before}, but y has "
+                f"{found.classes}; fit a clone instead"
             )
-        names = getattr(self, "feature_names_in_", None)
-        lower, upper = _bounds(self.bounds, (outputs, features), names)
-        return Penalty(alpha * ratio, alpha * (1 - ratio), lower.T, upper.T)
+        target = responses.logistic(found, self._class_weights(found.classes, found.class_totals))
+        self.classes_: Array = found.classes
+        return target
 
-    def _linear(self, X: Any) -> Array:
-        return self._new_data(X, "coef_") @ self.coef_.T + self.intercept_
-
-
-def _bounds(bounds: Any, shape: tuple[int, int], names: Array | None) -> tuple[Array, Array]:
-    if isinstance(bounds, scipy.optimize.Bounds):
-        bounds = bounds.lb, bounds.ub
-    if isinstance(bounds, tuple | list):
-        bounds = [labels.by_feature("bounds", side, names) for side in bounds]
-    try:
-        lower, upper = (None, None) if bounds is None else bounds
-        lower = _side(lower, -np.inf, shape)
-        upper = _side(upper, np.inf, shape)
-    except (TypeError, ValueError):
-        raise ValueError(
-            "bounds must be a pair (lower, upper), each a number, None, or an array with an "
-            f"entry for each of the {shape[1]} features"
-        ) from None
-    if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-        raise ValueError("bounds must have lower <= upper, with a finite number between them")
-    return lower, upper
-
-
-def _side(given: Any, missing: float, shape: tuple[int, int]) -> Array:
-    unset = np.equal(given, np.array(None))
-    return np.broadcast_to(np.where(unset, missing, given).astype(float), shape)
-
-
-class LinearRegression(CheckedScore, RegressorMixin, _LinearModel):
-    __doc__ = "Least squares, ridge and lasso. The loss is half the squared error." + _SHARED_DOC
-
-    def _target(self, y: Array) -> Target:
-        y = _checks.numbers("y", y)
-        rounding.warn_if_dwarfed(y)
-        column = standardise(y[:, None], self.fit_intercept, 0.0)
-        return Target(losses.Squared(), column.X[:, 0], column.centre[0], column.scale[0])
-
-    def predict(self, X: Any) -> Array:
-        """Return the predictions, shape (rows,)."""
-        return self._linear(X)
-
-
-class PoissonRegression(RegressorMixin, _LinearModel):
-    __doc__ = "Poisson regression with a log link. The loss is half the deviance." + _SHARED_DOC
-
-    def _target(self, y: Array) -> Target:
-        y = _checks.numbers("y", y)
-        if y.min() < 0 or not y.any():
-            raise ValueError("Poisson regression needs targets of zero or more, and not all zero")
-        return Target(losses.Poisson(y), y)
-
-    def predict(self, X: Any) -> Array:
-        """Return the expected counts, shape (rows,)."""
-        return np.exp(self._linear(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of the deviance that is explained."""
-        labels.warn_if_reordered(X, 2, y=y, sample_weight=sample_weight)
-        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=1)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
-        return tags
-
-
-class LogisticRegression(CheckedScore, ClassifierMixin, _LinearModel):
-    __doc__ = "Logistic regression, multinomial beyond two classes." + _SHARED_DOC
-
-    def _target(self, y: Array) -> Target:
-        check_classification_targets(y)
-        self.classes_, numbers = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y must have two classes or more, but has one class: {y[0]}")
-        count = len(self.classes_)
-        return Target(losses.Logistic() if count == 2 else losses.Softmax(count), numbers)
+    def _class_weights(self, classes: Array, totals: Array) -> Array:
+        if self.class_weight is None:
+            return np.ones(len(classes))
+        if isinstance(self.class_weight, dict):
+            given = compute_class_weight(self.class_weight, classes=classes, y=classes)
+            if (_checks.numbers("class_weight", given) < 0).any():
+                raise ValueError(f"class_weight must not be negative, but holds {given.min():g}")
+            return given
+        if not isinstance(self.class_weight, str) or self.class_weight != "balanced":
+            raise ValueError(
+                f"class_weight must be a dict, 'balanced' or None, not {self.class_weight!r}"
+            )
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros_like(totals), where=totals > 0)
 
     def _keep(self, coef: Array, intercept: Array) -> None:
         self.coef_ = coef

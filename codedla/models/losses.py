@@ -1,8 +1,9 @@
-"""Losses of a linear predictor ``eta``, shape (rows, outputs), and their sums over rows."""
+"""Losses of a linear predictor ``eta``, shape (rows, outputs)."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.special
@@ -12,32 +13,39 @@ from codedla._checks import Array
 
 class Loss(ABC):
     outputs = 1
+    targets = 1  # problems that share nothing but X
+    coupled = 1  # outputs in each of them
+    grams = 1  # weighted Gram matrices of X that make up a Hessian
     curvature = 1.0  # a usual second derivative
     steepening = 1.0  # the largest, over that at eta = 0
 
     @abstractmethod
-    def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
-        """Return the sum of the losses, and each one's derivative."""
+    def values_and_slopes(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        """Return the losses, shape (rows, targets), and their derivatives."""
 
     @abstractmethod
     def bend(self, eta: Array, direction: Array) -> Array:
         """Return each row's second derivative times its ``direction``."""
 
-    @abstractmethod
-    def best_constant(self, y: Array) -> Array:
-        """Return the intercept that is best with no features."""
+    def curvatures(self, eta: Array) -> Iterator[Array]:
+        """Yield the rows' weights in each Gram matrix."""
+        yield self.bend(eta[:, 0], np.ones(len(eta)))
+
+    def hessian(self, grams: Array) -> Array:
+        """Return the Hessian for one target, shape (columns, coupled, columns, coupled)."""
+        return grams[0, :, None, :, None]
 
 
 class Squared(Loss):
-    def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
-        residual = eta - y[:, None]
-        return float(np.vdot(residual, residual)) / 2, residual
+    def __init__(self, targets: int) -> None:
+        self.outputs = self.targets = targets
+
+    def values_and_slopes(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        residual = eta - y
+        return residual * residual / 2, residual
 
     def bend(self, eta: Array, direction: Array) -> Array:
         return direction
-
-    def best_constant(self, y: Array) -> Array:
-        return np.array([y.mean()])
 
 
 class Logistic(Loss):
@@ -45,85 +53,72 @@ class Logistic(Loss):
 
     curvature = 0.25
 
-    def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
+    def values_and_slopes(self, eta: Array, y: Array) -> tuple[Array, Array]:
         sign = 1.0 - 2 * y[:, None]
         wrong = sign * eta
-        return float(np.logaddexp(0, wrong).sum()), sign * scipy.special.expit(wrong)
+        odds = np.exp(-np.abs(wrong))  # of the less likely class
+        chance = np.where(wrong > 0, 1.0, odds) / (1 + odds)
+        return np.maximum(wrong, 0) + np.log1p(odds), sign * chance
 
     def bend(self, eta: Array, direction: Array) -> Array:
-        return scipy.special.expit(eta) * scipy.special.expit(-eta) * direction
-
-    def best_constant(self, y: Array) -> Array:
-        return np.array([scipy.special.logit(y.mean())])
+        odds = np.exp(-np.abs(eta))
+        return odds / (1 + odds) ** 2 * direction
 
 
 class Softmax(Loss):
     """y numbers the classes from 0."""
 
     def __init__(self, classes: int) -> None:
-        self.outputs = classes
+        self.outputs = self.coupled = classes
+        self.grams = math.comb(classes, 2)
         self.curvature = 1 / classes
         self.steepening = classes / 2
 
-    def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
-        logs = scipy.special.log_softmax(eta, axis=1)
-        rows = np.arange(len(y))
-        slope = np.exp(logs)
-        slope[rows, y] -= 1
-        return -float(logs[rows, y].sum()), slope
+    def values_and_slopes(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        """Both come from the wrong classes' share, which keeps its digits however small it is."""
+        own = np.arange(len(y)), y
+        below = eta - eta.max(axis=1, keepdims=True)
+        slope = np.exp(below)
+        right = slope[own]
+        slope[own] = 0
+        wrong = slope.sum(axis=1)
+        slope[own] = -wrong
+        slope /= (right + wrong)[:, None]
+        return (np.log1p(right - 1 + wrong) - below[own])[:, None], slope
 
     def bend(self, eta: Array, direction: Array) -> Array:
         chances = scipy.special.softmax(eta, axis=1)
         return chances * (direction - (chances * direction).sum(axis=1, keepdims=True))
 
-    def best_constant(self, y: Array) -> Array:
-        logs = np.log(np.bincount(y))
-        return logs - logs.mean()
+    def curvatures(self, eta: Array) -> Iterator[Array]:
+        """A row's Hessian, ``diag(p) - outer(p, p)``, is a sum over the pairs of classes."""
+        for first, second in itertools.combinations(scipy.special.softmax(eta, axis=1).T, 2):
+            yield first * second
+
+    def hessian(self, grams: Array) -> Array:
+        blocks = np.zeros((self.coupled, self.coupled, *grams.shape[1:]))
+        first, second = np.triu_indices(self.coupled, 1)
+        blocks[first, second] = blocks[second, first] = -grams
+        blocks[np.diag_indices(self.coupled)] = -blocks.sum(axis=1)
+        return blocks.transpose(2, 0, 3, 1)
 
 
 class Poisson(Loss):
     """Half the deviance. Far above any count, exp goes on as a parabola, and so stays finite."""
 
-    def __init__(self, y: Array) -> None:
-        self.curvature = float(y.mean())
-        self.steepening = float(y.max())
-        self._cap = max(0.0, math.log(y.max())) + 50
+    def __init__(self, mean: float, highest: float) -> None:
+        self.curvature = mean
+        self.steepening = highest
+        self._cap = max(0.0, math.log(highest)) + 50
 
-    def value_and_slope(self, eta: Array, y: Array) -> tuple[float, Array]:
-        y = y[:, None]
+    def values_and_slopes(self, eta: Array, y: Array) -> tuple[Array, Array]:
         beyond = np.maximum(eta - self._cap, 0)
         mean = self._exp(eta)
         losses = mean * (1 + beyond + beyond**2 / 2) - y * (1 + eta) + scipy.special.xlogy(y, y)
-        return float(losses.sum()), mean * (1 + beyond) - y
+        return losses, mean * (1 + beyond) - y
 
     def bend(self, eta: Array, direction: Array) -> Array:
         return self._exp(eta) * direction
 
-    def best_constant(self, y: Array) -> Array:
-        return np.array([math.log(y.mean())])
-
     def _exp(self, eta: Array) -> Array:
         return np.exp(np.minimum(eta, self._cap))
-
-
-class Part(NamedTuple):
-    """Some rows of a problem."""
-
-    X: Any  # an array, a sparse array or a CodedMatrix
-    y: Array
-
-
-def sums(loss: Loss, points: Array, part: Part) -> Array:
-    """Return a part's gradient at ``points[0]``, or its Hessian there times ``points[1]``.
-
-    Each point has a row for each feature, and then the intercept's. The result is flat, and
-    starts with the loss if it is a gradient.
-    """
-    stacked = np.concatenate(points, axis=1)
-    eta = part.X @ stacked[:-1] + stacked[-1]
-    if len(points) == 1:
-        value, slope = loss.value_and_slope(eta, part.y)
-    else:
-        value = 0.0
-        slope = loss.bend(*np.split(eta, 2, axis=1))
-    return np.concatenate([[value], (part.X.T @ slope).ravel(), slope.sum(axis=0)])

@@ -10,11 +10,13 @@ from sklearn.utils import check_random_state
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.models import rounding
-from codedla.models.backend import Backend
+from codedla.models import census, parts, responses, rounding
 from codedla.models.convex.program import Iterate, Program, pair_products
 from codedla.models.estimator import CheckedScore, PoolEstimator
-from codedla.models.standard import standardise
+from codedla.models.parts import Part
+from codedla.models.rows import HeldRows
+from codedla.models.standard import moments, standardise
+from codedla.models.sums import Target
 from codedla.pools import hosts
 from codedla.pools.pool import Pool
 
@@ -32,7 +34,7 @@ class ConvexReLURegressor(CheckedScore, RegressorMixin, PoolEstimator):
 
     Parameters
     ----------
-    pool : pool, optional
+    pool : pool or Team, optional
         Where to train. Without one, all is computed in this process. A pickle leaves it out.
     alpha : float
         Above zero.
@@ -79,36 +81,40 @@ class ConvexReLURegressor(CheckedScore, RegressorMixin, PoolEstimator):
         self.tol = tol
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any) -> "ConvexReLURegressor":
-        """Fit X, shape (rows, features), to y, shape (rows,), and return the model."""
-        backend = Backend(self.pool, "products", self.code, self.stragglers, self.slow_nodes)
-        backend = backend.checked()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ConvexReLURegressor":
+        """Fit X, shape (rows, features), to y, shape (rows,), and return the model.
+
+        A row with a ``sample_weight`` of 2 counts as two rows.
+        """
+        backend = self._backend("products")
         alpha = _checks.amount("alpha", self.alpha)
         tol = _checks.amount("tol", self.tol)
         if alpha == math.inf:
             raise ValueError("alpha must be finite")
         count = _checks.integer("patterns", self.patterns, 1)
         max_iter = _checks.integer("max_iter", self.max_iter, 1)
-        X, y = self._training_data(X, y, stacklevel=2)
+        X, y = self._training_data(X, y, sample_weight)
         _check_size(X.shape[0], X.shape[1], count)
-        target = standardise(_checks.numbers("y", y)[:, None], False, 0.0)
-        y = target.X[:, 0]
-        unit = float(target.scale[0])
-        Z, M = _standard_features(X)
+        whole = _merged(parts.of(X, y, sample_weight, categorical=False))
+        rows = HeldRows([whole])
+        target = responses.squared(rows, census.take(rows), centred=False)
+        y, shares = target.read(whole)
+        unit = float(target.unit[0])
+        Z, M = _standard_features(whole, target)
         gates = check_random_state(self.random_state).standard_normal((len(M), count))
         gates[:, 0] = np.arange(len(M)) == len(M) - 1
         with backend.matrix(Z) as coded, backend.matrix(pair_products(Z), adjoint=False) as pairs:
             patterns = coded @ gates >= 0
             distinct = np.sort(np.unique(np.packbits(patterns, 0), axis=1, return_index=True)[1])
             distinct = distinct[patterns[:, distinct].any(axis=0)]
-            program = Program(coded, pairs, M, y, patterns[:, distinct], alpha / unit)
+            program = Program(coded, pairs, M, y[:, 0], shares, patterns[:, distinct], alpha / unit)
             best = self._solve(program, tol, max_iter)
             weights = program.pruned(best, tol)
             self.objective_ = unit * unit * program.objective(weights)
         self.gates_ = M @ gates[:, distinct]
         self._keep(unit * weights @ M.T, program.signs)
         if not best.gap <= tol * best.objective:
-            self._warn_unconverged(self.n_iter_, max_iter, stacklevel=2)
+            self._warn_unconverged(self.n_iter_, max_iter)
         return self
 
     def _solve(self, program: Program, tol: float, max_iter: int) -> Iterate:
@@ -151,10 +157,21 @@ def _check_size(rows: int, features: int, patterns: int) -> None:
         )
 
 
-def _standard_features(X: Any) -> tuple[Array, Array]:
+def _merged(given: Part) -> Part:
+    """Return the distinct rows that have weight, as dense ones. Copies add up their weights."""
+    X = given.X.toarray() if scipy.sparse.issparse(given.X) else given.X
+    distinct, places = np.unique(np.column_stack([X, given.y]), axis=0, return_inverse=True)
+    weights = np.bincount(places.ravel(), given.weights).astype(np.float64)
+    kept = weights > 0 if weights.any() else slice(None)
+    return Part(distinct[kept, :-1], distinct[kept, -1], weights[kept])
+
+
+def _standard_features(whole: Part, target: Target) -> tuple[Array, Array]:
     """Return Z and M, where Z is X with a column of ones, times M."""
-    X = X.toarray() if scipy.sparse.issparse(X) else X
-    standard = standardise(X, True, 0.0, rounding.noise_columns(X, True))
+    rows = HeldRows([whole])
+    columns = moments(rows, target.features, whole.X.shape[1])
+    standard = standardise(columns, True, 0.0, rounding.constants(rows, target, columns, True))
     M = np.diag(np.append(1 / standard.scale, 1.0))
     M[-1, :-1] = -standard.centre / standard.scale
-    return np.hstack([standard.X, np.ones((X.shape[0], 1))]), M
+    Z = (standard.reading.of(whole.X) - standard.shift) * standard.factor
+    return np.hstack([Z, np.ones((len(Z), 1))]), M

@@ -1,12 +1,17 @@
 """Rounding noise in the data, which scaling or a solver would otherwise take for data."""
 
-import warnings
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
+from codedla.models.caller import warn
+from codedla.models.parts import Part
+from codedla.models.rows import Rows
+from codedla.models.standard import Moments
+from codedla.models.sums import Target
 
 # A column's range, in units of the last place of its largest value.
 _SURELY_NOISE = 16
@@ -17,90 +22,130 @@ _FEW_BITS = 16
 # Beside the predictions' spread: terms that cancel, and the noise that they then add.
 _CANCELLING = 100
 _AUDIBLE = 0.01  # over the root of the rows, as a fit to noise shrinks
+_DEVIATIONS = 6  # in a usual column's range
 _LOST = 1e-14  # of the largest target
+_DOUBLE_BITS = 53
+_SINGLE_BITS = (23, 24)  # values with fewer, such as halves and quarters, are exact
 
 
-def noise_columns(X: Any, centred: bool) -> Array:
-    """Return which columns would be constant but for rounding. Warn of those in doubt."""
-    low, high = extremes(X)
-    peak = np.maximum(-low, high)
-    narrow = centred & (low >= high - peak * _LIKELY_NOISE * np.finfo(np.float32).eps)
-    suspects = np.flatnonzero((low < high) & (narrow | (peak < _TINY)))
-    places = np.full(len(peak), np.inf)
-    for index, values in zip(suspects, _columns(X, suspects), strict=True):
-        if peak[index] < _TINY and _has_few_bits(values):
-            places[index] = _LIKELY_NOISE
-        elif narrow[index] and (last_place := _last_place(values)):
-            places[index] = (high[index] - low[index]) / last_place
-    noise = places <= _LIKELY_NOISE
-    if (doubtful := np.flatnonzero(noise & (places > _SURELY_NOISE))).size:
-        warnings.warn(
+class _Grain(NamedTuple):
+    """How finely some columns' values are spaced."""
+
+    low: Array
+    high: Array
+    between: Array  # whether there is a third value
+    quantum: Array  # the largest power of two that divides them all
+    bits: Array  # that the longest of them needs
+
+    def joined(self, other: "_Grain") -> "_Grain":
+        low = np.minimum(self.low, other.low)
+        high = np.maximum(self.high, other.high)
+        ends = np.array([self.low, self.high, other.low, other.high])
+        between = self.between | other.between | ((low < ends) & (ends < high)).any(axis=0)
+        quantum = np.minimum(self.quantum, other.quantum)
+        return _Grain(low, high, between, quantum, np.maximum(self.bits, other.bits))
+
+    @property
+    def peak(self) -> Array:
+        return np.maximum(-self.low, self.high)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def last_place(self) -> Array:
+        """Return the spacing in the narrowest type that holds them, or 0 for whole numbers."""
+        single = np.spacing(self.peak.astype(np.float32))
+        is_single = np.isin(self.bits, _SINGLE_BITS) & np.isfinite(single)
+        spacing = np.where(is_single, single, np.spacing(self.peak))
+        return np.where((self.quantum >= 1) & (self.peak < 2**_DOUBLE_BITS), 0.0, spacing)
+
+
+def constants(rows: Rows, target: Target, found: Moments, centred: bool) -> Array:
+    """Return which columns are of no use, or would be but for rounding. Warn of those in doubt."""
+    width = _LIKELY_NOISE * np.finfo(np.float32).eps
+    constant = found.size == 0
+    narrow = centred & (found.deviation <= found.size * width)
+    suspects = np.flatnonzero(~constant & (narrow | (found.size < _TINY)))
+    if not suspects.size:
+        return constant
+    grain = _grain(rows, target, suspects)
+    last_place = grain.last_place()
+    narrow = centred & (grain.low >= grain.high - grain.peak * width)
+    places = np.where(narrow & (grain.low == grain.high), 0.0, np.inf)
+    np.divide(grain.high - grain.low, last_place, out=places, where=narrow & (last_place > 0))
+    coarse = grain.quantum >= np.ldexp(1.0, np.frexp(grain.peak)[1] - _FEW_BITS)
+    places[(grain.peak < _TINY) & grain.between & coarse] = _LIKELY_NOISE
+    constant[suspects] = places <= _LIKELY_NOISE
+    if (doubtful := suspects[constant[suspects] & (places > _SURELY_NOISE)]).size:
+        warn(
             f"features {doubtful[:10].tolist()} (counted from 0) vary only as rounding errors do, "
-            "so they are taken for constants; if they hold data, centre and scale them first",
-            stacklevel=4,
+            "so they are taken for constants; if they hold data, centre and scale them first"
         )
-    return noise
+    return constant
 
 
-def warn_if_amplified(X: Any, coef: Array) -> None:
-    """Warn if coef, shape (outputs, features), sets columns against each other to fit noise."""
-    low, high = extremes(X)
-    weights = np.abs(coef).max(axis=0)
-    spread = np.ptp(X @ coef.T, axis=0).max()
-    large = np.flatnonzero(weights * (high - low) > _CANCELLING * spread)
-    noise = weights[large] @ [_last_place(values) for values in _columns(X, large)]
-    if noise > _AUDIBLE * spread / np.sqrt(X.shape[0]):
-        warnings.warn(
+def warn_if_amplified(
+    rows: Rows, target: Target, count: int, found: Moments, coef: Array, spread: Array
+) -> None:
+    """Warn if coef, shape (outputs, features), sets columns against each other to fit noise.
+
+    ``spread`` is the range of each output over the ``count`` rows.
+    """
+    weights = (np.abs(coef) / target.unit[:, None]).max(axis=0)
+    widest = (spread / target.unit).max()
+    large = np.flatnonzero(weights * found.deviation * _DEVIATIONS > _CANCELLING * widest)
+    if not (large.size and widest):
+        return
+    noise = weights[large] @ _grain(rows, target, large).last_place()
+    if noise > _AUDIBLE * widest / np.sqrt(count):
+        warn(
             f"features {large[:10].tolist()} (counted from 0) are so nearly collinear that "
-            "their coefficients amplify rounding errors; drop one of them, or set alpha above 0",
-            stacklevel=4,
+            "their coefficients amplify rounding errors; drop one of them, or set alpha above 0"
         )
 
 
-def warn_if_dwarfed(y: Array) -> None:
-    """Warn if most targets are lost in the rounding of a few huge ones."""
-    deviations = np.abs(y - np.median(y))
-    usual = np.quantile(deviations, 0.9, method="lower")
-    if 0 < usual < _LOST * deviations.max():
-        warnings.warn(
-            f"y[{deviations.argmax()}] is {y[deviations.argmax()]:g}, beside which most other "
-            "targets are lost in rounding; remove such rows, or transform y",
-            stacklevel=5,
-        )
+def warn_if_dwarfed(y: Array, places: Array) -> None:
+    """Warn if most targets are lost in the rounding of a few huge ones. ``places`` are rows."""
+    for column, values in enumerate(y.T):
+        deviations = np.abs(values - np.median(values))
+        usual = np.quantile(deviations, 0.9, method="lower")
+        if 0 < usual < _LOST * deviations.max():
+            worst = deviations.argmax()
+            index = f"{places[worst]}, {column}" if y.shape[1] > 1 else places[worst]
+            warn(
+                f"y[{index}] is {values[worst]:g}, beside which most other "
+                "targets are lost in rounding; remove such rows, or transform y"
+            )
 
 
-def extremes(X: Any) -> tuple[Array, Array]:
-    """Return each column's least and greatest value."""
-    if scipy.sparse.issparse(X):
-        columns = X.tocsc()
-        both = [row.toarray().ravel() for row in (columns.min(axis=0), columns.max(axis=0))]
-    else:
-        both = [X.min(axis=0), X.max(axis=0)]
-    return both[0].astype(np.float64), both[1].astype(np.float64)
+def _grain(rows: Rows, target: Target, chosen: Array) -> _Grain:
+    found = rows.gather(partial(_grain_of_part, target, chosen))
+    return reduce(_Grain.joined, (each for each in found if each is not None))
 
 
-def _columns(X: Any, chosen: Array) -> list[Array]:
-    """Return the stored values of some columns."""
-    if not chosen.size:
-        return []
-    if not scipy.sparse.issparse(X):
-        return [X[:, index] for index in chosen]
-    columns = X[:, chosen].tocsc()
-    return np.split(columns.data, columns.indptr[1:-1])
+def _grain_of_part(target: Target, chosen: Array, part: Part) -> _Grain | None:
+    found = None
+    for X, _, _ in target.slabs(part):
+        grain = _grain_of_slab(X[:, chosen])
+        found = grain if found is None else found.joined(grain)
+    return found
 
 
-def _has_few_bits(values: Array) -> bool:
-    exponent = np.frexp(np.abs(values).max())[1]
-    return len(np.unique(values)) > 2 and not (np.ldexp(values, _FEW_BITS - exponent) % 1).any()
+def _grain_of_slab(X: Any) -> _Grain:
+    stored = scipy.sparse.coo_array(X)
+    stored.eliminate_zeros()
+    values = stored.data
 
+    def over_columns(operation: np.ufunc, of: Array, start: Any) -> Array:
+        result = np.full(X.shape[1], start)
+        operation.at(result, stored.col, of)
+        return result
 
-@np.errstate(over="ignore")
-def _last_place(values: Array) -> float:
-    """Return the spacing in the narrowest type that holds these, or 0 for exact whole numbers."""
-    peak = float(np.abs(values).max())
-    if peak < 2**53 and not (values % 1).any():
-        return 0.0
-    narrowed = values.astype(np.float32)
-    uses_last_bits = (narrowed.view(np.uint32) % 4).any()  # halves and quarters are exact
-    single = uses_last_bits and (narrowed == values).all()
-    return float(np.spacing(np.float32(peak) if single else peak))
+    has_zero = np.bincount(stored.col, minlength=X.shape[1]) < X.shape[0]
+    low = over_columns(np.minimum, values, np.where(has_zero, 0.0, np.inf))
+    high = over_columns(np.maximum, values, np.where(has_zero, 0.0, -np.inf))
+    inside = (low[stored.col] < values) & (values < high[stored.col])
+    between = over_columns(np.logical_or, inside, has_zero & (low < 0) & (high > 0))
+    fractions, exponents = np.frexp(values)
+    digits = np.ldexp(fractions, _DOUBLE_BITS).astype(np.int64)
+    bits = _DOUBLE_BITS + 1 - np.frexp(digits & -digits)[1]
+    quantum = over_columns(np.minimum, np.ldexp(1.0, exponents - bits), np.inf)
+    return _Grain(low, high, between, quantum, over_columns(np.maximum, bits, 0))

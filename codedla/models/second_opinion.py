@@ -7,51 +7,54 @@ rows counts against the fit, so there are no false alarms.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from codedla._checks import Array
 from codedla.models.losses import Loss
-from codedla.models.objective import Penalty, Target
+from codedla.models.objective import Penalty
+from codedla.models.parts import Part
+from codedla.models.rows import Rows
+from codedla.models.sample import Sample
+from codedla.models.sums import Target
 
-_MOST_FEATURES = 200
-_SAMPLE = 2000
 _OUTLYING = 1e3  # usual deviations from the median
 _SLIGHT = 1e-3  # a relative change that does not matter
 
 
 @np.errstate(all="ignore")
 def finds_better(
-    X: Any, target: Target, penalty: Penalty, coef: Array, intercept: Array, free: Array
+    rows: Rows,
+    sample: Sample,
+    target: Target,
+    penalty: Penalty,
+    model: tuple[Array, Array],
+    free: Array,
 ) -> bool:
-    """Take the user's X, and a model with a coef of shape (outputs, features).
+    """Take a model's coef, of shape (outputs, features), and its intercept.
 
     ``free`` says of each feature, and then of the intercept, whether it may change.
     """
-    rows, features = X.shape
-    if features > _MOST_FEATURES:
+    if not sample.X.size:
         return False
-
-    def predictor(X: Any, weights: Array, offset: Array) -> Array:
-        return (X @ weights + offset - target.centre) / target.unit
+    coef, intercept = model
 
     def objective(weights: Array, offset: Array) -> float:
-        loss = target.loss.value_and_slope(predictor(X, weights, offset), target.y)[0] / rows
+        loss = float(rows.total(partial(_loss, target, weights, offset)))
         scaled = weights / target.unit
         ridge = np.sum(np.square(np.sqrt(penalty.l2 / 2) * scaled))
-        return loss + ridge + penalty.l1 / target.unit * np.abs(scaled).sum()
+        return loss + ridge + np.sum(penalty.l1 / target.unit * np.abs(scaled))
 
-    chosen = _sample(target.y)
-    sample = X[chosen].toarray() if scipy.sparse.issparse(X) else X[chosen]
-    eta = predictor(sample, coef.T, intercept)
-    reached = objective(coef.T, intercept)
-    luck = np.clip(10 / rows, _SLIGHT, 0.25)  # fitting mere noise gains about 1 / rows
-    y = target.y[chosen]
-    rounding = np.spacing(np.median(np.abs(sample) @ np.abs(coef.T))) / target.unit
-    least = _SLIGHT * min(_usual(y - np.median(y)), 1) + features * rounding
-    for step, shift, cancels in _steps(sample, y, eta, target.loss, free, least):
+    eta = _predictor(target, sample.X, coef.T, intercept)
+    luck = np.clip(10 / sample.population, _SLIGHT, 0.25)  # fitting noise gains about 1 / rows
+    rounding = np.spacing(np.median(np.abs(sample.X) @ np.abs(coef.T), axis=0)) / target.unit
+    scatter = min(_usual(sample.y - np.median(sample.y, axis=0)), 1)
+    least = _SLIGHT * scatter + len(free) * rounding.max()
+    reached = None
+    for step, shift, cancels in _steps(sample, eta, target.loss, free, least):
+        reached = objective(coef.T, intercept) if reached is None else reached
         goal = reached * (1 - (luck if cancels else _SLIGHT))
         for length in (target.unit, target.unit / 8):
             weights = np.clip(coef.T + length * step, penalty.lower, penalty.upper)
@@ -60,30 +63,37 @@ def finds_better(
     return False
 
 
-def _sample(y: Array) -> Array:
-    """Return some rows at random, and those with the most extreme targets."""
-    if len(y) <= _SAMPLE:
-        return np.arange(len(y))
-    drawn = np.random.default_rng(0).choice(len(y), _SAMPLE, replace=False)
-    return np.union1d(drawn, [y.argmin(), y.argmax()])
+def _predictor(target: Target, X: Any, weights: Array, offset: Array) -> Array:
+    return np.asfortranarray((X @ weights + offset - target.centre) / target.unit)
+
+
+@np.errstate(all="ignore")
+def _loss(target: Target, weights: Array, offset: Array, part: Part) -> float:
+    total = 0.0
+    for slab in target.slabs(part):
+        eta = _predictor(target, slab.X, weights, offset)
+        total += float(np.sum(slab.weights @ target.loss.values_and_slopes(eta, slab.y)[0]))
+    return total
 
 
 def _steps(
-    X: Array, y: Array, eta: Array, loss: Loss, free: Array, least: float
+    sample: Sample, eta: Array, loss: Loss, free: Array, least: float
 ) -> Iterator[tuple[Array, Array, bool]]:
     """Yield changes of the weights and intercept: for all rows, and then without the outliers.
 
     Each moves a usual row's eta by more than ``least``. With it comes whether its terms nearly
     cancel, so that it may only follow noise.
     """
-    X = X.astype(np.float64)
+    X = sample.X
     centre = np.median(X, axis=0) if free[-1] else np.zeros(X.shape[1])
     scale = np.array([_usual(column) for column in (X - centre).T])
     Z = np.column_stack([(X - centre) / scale, np.ones(len(X))])
     Z[:, ~free] = 0
-    slope = loss.value_and_slope(eta, y)[1]
-    root = np.sqrt(np.maximum(loss.bend(eta, np.ones_like(eta))[:, :1], min(loss.curvature, 1)))
-    if not np.isfinite(np.hstack([root * Z, slope])).all():
+    weights = (sample.weights / sample.weights.max())[:, None]
+    slope = weights * loss.values_and_slopes(eta, sample.y)[1]
+    bend = np.maximum(loss.bend(eta, np.ones_like(eta))[:, :1], min(loss.curvature, 1))
+    root = np.sqrt(weights * bend)
+    if not np.isfinite(np.hstack([root * Z, slope / root])).all():
         return
     ordinary = np.abs(Z).max(axis=1) < _OUTLYING
     for rows in [ordinary] if ordinary.all() else [np.ones_like(ordinary), ordinary]:
@@ -91,8 +101,8 @@ def _steps(
         step[~free] = 0
         effect = np.median(np.abs(Z @ step))
         if effect > least:
-            weights = step[:-1] / scale[:, None]
-            yield weights, step[-1] - centre @ weights, np.abs(step).max() * _SLIGHT > effect
+            change = step[:-1] / scale[:, None]
+            yield change, step[-1] - centre @ change, np.abs(step).max() * _SLIGHT > effect
 
 
 def _usual(deviations: Array) -> float:

@@ -1,64 +1,99 @@
-"""Features, centred and scaled.
+"""Features, centred and scaled. That conditions the solvers.
 
-That conditions the solvers, and keeps coding noise small beside every column. A sparse column is
-centred only if it has no zeros. The others' means stay in ``shift``, to be taken off the
-intercept: a zero keeps a column's mean within sqrt(rows) of its spread, so few digits are lost.
+The data itself stays as it is: the coefficients are transformed instead, on their way to it. That
+would lose digits where a column's mean dwarfs its spread, so such a column is centred when read.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
 
 from codedla._checks import Array
-from codedla.models.rounding import extremes
+from codedla.models.parts import Part
+from codedla.models.rows import Rows
+from codedla.models.sums import Reading
+
+# It yields slabs of a part's columns, with weights whose sum over all parts is 1.
+Columns: TypeAlias = Callable[[Part], Iterator[tuple[Any, Array]]]
+
+_FAR = 32  # a mean, in deviations
+_MOST_EXPONENT = 200  # of two, in a column's size
+
+
+class Moments(NamedTuple):
+    size: Array  # the mean of the absolute values
+    mean: Array
+    deviation: Array
 
 
 class Standard(NamedTuple):
-    """``X - shift`` is ``(given - centre) / scale``."""
+    """``(reading.of(X) - shift) * factor`` is ``(X - centre) / scale``, or 0 for a constant."""
 
-    X: Any
+    reading: Reading
     shift: Array
+    factor: Array
     centre: Array
     scale: Array
 
 
-def standardise(given: Any, centred: bool, ridge: float, noise: Array | bool = False) -> Standard:
-    """Scale so that each column's variance and its share of ``ridge`` add up to 1.
+def moments(rows: Rows, columns: Columns, width: int) -> Moments:
+    """Take two passes, of which the second corrects the first one's mean."""
+    size, mean = rows.total(partial(_first_pass, columns, width))
+    power = _power(size)
+    unit = 1.0 if power is None else power
+    error, square = rows.total(partial(_second_pass, columns, Reading(power), mean / unit))
+    return Moments(size, mean + error * unit, np.sqrt(np.maximum(square - error**2, 0)) * unit)
 
-    The columns marked as ``noise`` become zero, as constant ones do.
-    """
-    X, values, spread, total = _entries(given)
-    rows = X.shape[0]
-    low, high = extremes(X)
-    # A power of two rounds nothing, and keeps the squares in range.
-    peak = np.ldexp(1.0, np.frexp(np.maximum(-low, high))[1] - 1)
-    values /= spread(peak)
-    zeros = np.zeros(X.shape[1]) if values is X else rows - total(np.ones_like(values))
-    mean = np.zeros_like(peak)
-    if centred:
-        mean = np.where(low == high, low / peak, total(values) / rows)
-    deviation = np.sqrt((total((values - spread(mean)) ** 2) + zeros * mean**2) / rows)
-    deviation = np.where(noise, 0.0, deviation)
-    scale = np.hypot(deviation * peak, np.sqrt(ridge))
+
+def _power(size: Array) -> Array | None:
+    """A power of two rounds nothing, and keeps the squares in range."""
+    exponents = np.frexp(size)[1] - 1
+    return np.ldexp(1.0, exponents) if np.abs(exponents).max() > _MOST_EXPONENT else None
+
+
+def _first_pass(columns: Columns, width: int, part: Part) -> Array:
+    total = np.zeros((2, width))
+    for X, weights in columns(part):
+        total += weights @ abs(X), weights @ X
+    return total
+
+
+def _second_pass(columns: Columns, reading: Reading, mean: Array, part: Part) -> Array:
+    total = np.zeros((2, len(mean)))
+    for given, weights in columns(part):
+        X = reading.of(given)
+        if scipy.sparse.issparse(X):
+            total += _sparse_deviations(X, weights, mean)
+        else:
+            deviations = X - mean
+            total[0] += weights @ deviations
+            total[1] += weights @ np.square(deviations, out=deviations)
+    return total
+
+
+def _sparse_deviations(X: Any, weights: Array, mean: Array) -> tuple[Array, Array]:
+    def by_column(values: Array | None) -> Array:
+        return np.bincount(X.indices, values, len(mean))
+
+    each = np.repeat(weights, np.diff(X.indptr))
+    deviations = X.data - mean[X.indices]
+    zeros = np.where(by_column(None) < len(weights), weights.sum() - by_column(each), 0.0)
+    first = by_column(each * deviations) - zeros * mean
+    return first, by_column(each * deviations**2) + zeros * mean**2
+
+
+def standardise(found: Moments, centred: bool, ridge: float, constant: Array) -> Standard:
+    """Scale so that each column's variance and its share of ``ridge`` add up to 1."""
+    centre = found.mean if centred else np.zeros_like(found.mean)
+    spread = np.where(constant, 0.0, np.hypot(found.deviation, found.mean - centre))
+    scale = np.hypot(spread, np.sqrt(ridge))
     scale[scale == 0] = 1.0
-    shift = np.where(zeros > 0, mean, 0.0)
-    factor = np.divide(peak, scale, out=np.zeros_like(peak), where=deviation > 0)
-    values -= spread(mean - shift)
-    values *= spread(factor)
-    return Standard(X, shift * factor, mean * peak, scale)
-
-
-def _entries(given: Any) -> tuple[Any, Array, Any, Any]:
-    """Return a copy, its stored values, and functions from columns to values and back."""
-    if not scipy.sparse.issparse(given):
-        X = np.array(given, np.float64, order="C")
-        return X, X, lambda by_column: by_column, lambda values: values.sum(axis=0)
-    S = scipy.sparse.csr_array(given, dtype=np.float64, copy=True)
-    S.sum_duplicates()
-    return (
-        S,
-        S.data,
-        lambda by_column: by_column[S.indices],
-        lambda values: np.bincount(S.indices, values, S.shape[1]),
-    )
+    power = _power(found.size)
+    unit = 1.0 if power is None else power
+    far = (spread > 0) & (np.abs(centre) / _FAR > spread)
+    reading = Reading(power, np.where(far, centre / unit, 0.0) if far.any() else None)
+    factor = np.divide(unit, scale, out=np.zeros_like(scale), where=spread > 0)
+    return Standard(reading, np.where(far, 0.0, centre / unit), factor, centre, scale)

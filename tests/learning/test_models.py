@@ -19,7 +19,6 @@ from codedla.models import (
     LogisticRegression,
     PoissonRegression,
 )
-from codedla.models.standard import standardise
 
 X = normal((240, 6)) * [1, 100, 0.01, 1, 3, 1] + [0, 500, 0, 7, 0, 0]
 X[normal(X.shape, seed=1) * [1, 0, 1, 0, 1, 1] > 0.1] = 0
@@ -133,15 +132,6 @@ def test_awkward_columns(form, tol):
     expected = linear_model.LinearRegression().fit(plain, SIGNAL).predict(plain)
     np.testing.assert_allclose(model.predict(awkward), expected, atol=1e-7)
     assert not model.coef_[-2:].any()
-
-
-def test_sparse_data_stays_sparse_and_untouched():
-    given = scipy.sparse.csr_array(X)
-    standard = standardise(given, True, 0.0)
-    assert standard.X.nnz == given.nnz
-    np.testing.assert_array_equal(given.toarray(), X)
-    expected = (X - X.mean(axis=0)) / X.std(axis=0)
-    np.testing.assert_allclose(standard.X.toarray() - standard.shift, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("size", [1e-6, 1e12])

@@ -2,7 +2,7 @@
 
 Each activation pattern D has a neuron that adds to the output and one that subtracts::
 
-    minimise   |sum_j sign_j D_j Z u_j - y|^2 / (2 rows) + alpha sum_j |M u_j|
+    minimise   mean (sum_j sign_j D_j Z u_j - y)^2 / 2 + alpha sum_j |M u_j|
     such that  (2 D_j - 1) Z u_j >= 0
 
 Z holds standard features and a column of ones, and M takes weights back to the user's features.
@@ -63,13 +63,19 @@ _Newton: TypeAlias = Callable[[Array | float, Array], _Point]
 
 
 class Program:
-    """y should have a mean square of about 1. ``patterns`` is boolean, shape (rows, patterns)."""
+    """y should have a mean square of about 1. ``patterns`` is boolean, shape (rows, patterns).
 
-    def __init__(self, Z: Any, K: Any, M: Array, y: Array, patterns: Array, alpha: float) -> None:
+    ``shares`` are the rows' weights in the mean, and add up to 1.
+    """
+
+    def __init__(
+        self, Z: Any, K: Any, M: Array, y: Array, shares: Array, patterns: Array, alpha: float
+    ) -> None:
         self._Z = Z
         self._K = K
         self._M = M
         self._y = y
+        self._shares = shares
         self._alpha = alpha
         self._count = patterns.shape[1]
         self._width = len(M)
@@ -80,7 +86,7 @@ class Program:
         blocks = np.zeros((self._count, self._width) * 2)
         for last in range(self._count):
             both = patterns[:, : last + 1] & patterns[:, last, None]
-            blocks[last, :, : last + 1] = self._grams(both / len(y)).transpose(1, 0, 2)
+            blocks[last, :, : last + 1] = self._grams(both * shares[:, None]).transpose(1, 0, 2)
         self._hessian = blocks.reshape(self._count * self._width, -1)
 
     def _grams(self, row_weights: Array) -> Array:
@@ -94,7 +100,7 @@ class Program:
         inputs = self._Z @ weights.T if inputs is None else inputs
         residual = np.maximum(inputs, 0) @ self.signs - self._y
         norms = np.linalg.norm(weights @ self._M.T, axis=1)
-        return float(np.mean(residual**2) / 2 + self._alpha * norms.sum())
+        return float(self._shares @ residual**2 / 2 + self._alpha * norms.sum())
 
     def pruned(self, iterate: Iterate, tol: float) -> Array:
         """Zero the neurons that only the barrier keeps alive, if that costs at most ``tol``."""
@@ -120,7 +126,7 @@ class Program:
         )
         while True:
             inputs = self._Z @ point.weights.T
-            slope = (np.einsum("ij,ij->i", self._gates, inputs) - self._y) / rows
+            slope = (np.einsum("ij,ij->i", self._gates, inputs) - self._y) * self._shares
             pull = (self._Z.T @ (self._gates * slope[:, None] - self._sides * point.slack_duals)).T
             yield self._judge(point.weights, inputs, slope, pull)
             try:
@@ -134,7 +140,7 @@ class Program:
         """Shrinking the duals until they are feasible gives a lower bound on the optimum."""
         largest = np.linalg.norm(np.linalg.solve(self._M.T, pull.T), axis=0).max()
         dual = slope * self._alpha / max(largest, self._alpha)
-        bound = -dual @ self._y - len(dual) * (dual @ dual) / 2
+        bound = -dual @ self._y - dual @ (dual / self._shares) / 2
         objective = self.objective(weights, inputs)
         outside = max(0.0, -(self._sides * inputs).min())
         return Iterate(weights, objective, abs(objective - bound) + outside * np.abs(slope).sum())

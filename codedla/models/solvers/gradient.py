@@ -1,9 +1,9 @@
-"""Minimisers of an `Objective`. Each calls ``seen(x)`` after every iteration."""
+"""Minimisers that form no Hessian. Each calls ``seen(x)`` after every iteration."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.optimize
@@ -17,11 +17,11 @@ Result: TypeAlias = tuple[Array, bool]  # x, and whether it converged
 
 # A line search compares values, whose rounding hides gradients not far below this.
 _LINE_SEARCH_FLOOR = 1e-6
-_ROUNDING_FLOOR = 1e-14
+ROUNDING_FLOOR = 1e-14
 _POWER_STEPS = 20
 
 
-def cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
+def cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen, M: Any = None) -> Result:
     """Conjugate gradients, for a quadratic. Restarts from the true gradient refine the answer."""
     shape = (len(x), len(x))
     count = 0
@@ -33,16 +33,22 @@ def cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
         seen(x + step)
 
     before = math.inf
-    tol = max(tol, _ROUNDING_FLOOR)
+    tol = max(tol, ROUNDING_FLOOR)
     while tol < (size := f.stationarity(x)) < before / 2 and count < max_iter:
         before = size
         gradient = f.smooth(x)[1]
         # Asking for less than the noise would blow up where the Hessian is singular.
         step, _ = scipy.sparse.linalg.cg(
-            hessian, -gradient, rtol=1e-10, atol=tol, maxiter=max_iter - count, callback=advance
+            hessian,
+            -gradient,
+            rtol=1e-10,
+            atol=tol,
+            maxiter=max_iter - count,
+            M=M,
+            callback=advance,
         )
         x = x + step
-    return x, _converged(f, x, tol, count < max_iter)
+    return x, converged(f, x, tol, count < max_iter)
 
 
 def lbfgs(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
@@ -55,7 +61,7 @@ def lbfgs(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Resu
         callback=seen,
         options={"gtol": tol, "ftol": 0, "maxiter": max_iter, "maxfun": 2**31 - 1, "maxls": 50},
     )
-    return result.x, _converged(f, result.x, tol, result.get("nit", 0) < max_iter)
+    return result.x, converged(f, result.x, tol, result.get("nit", 0) < max_iter)
 
 
 def newton_cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> Result:
@@ -73,10 +79,10 @@ def newton_cg(f: Objective, x: Array, tol: float, max_iter: int, seen: Seen) -> 
         callback=advance,
         options={"xtol": 1e-16, "maxiter": max_iter},
     )
-    return result.x, _converged(f, result.x, tol, result.nit < max_iter)
+    return result.x, converged(f, result.x, tol, result.nit < max_iter)
 
 
-def _converged(f: Objective, x: Array, tol: float, stalled: bool) -> bool:
+def converged(f: Objective, x: Array, tol: float, stalled: bool) -> bool:
     return f.stationarity(x) <= (max(tol, _LINE_SEARCH_FLOOR) if stalled else tol)
 
 
@@ -148,36 +154,3 @@ def _steepest(f: Objective, size: int) -> float:
         if norm <= 1.001 * before or not norm:
             break
     return max(1.1 * norm * f.loss.steepening, 1.0)
-
-
-class Solver(NamedTuple):
-    run: Callable[[Objective, Array, float, int, Seen], Result]
-    tol: float  # the default
-    takes: tuple[str, ...]  # beyond a plain quadratic
-
-
-_SMOOTH = "this loss"
-_BOUNDS = "bounds"
-_L1 = "an L1 penalty"
-_ESTIMATES = "an approximate code"
-_ALL = (_SMOOTH, _BOUNDS, _L1, _ESTIMATES)
-# By preference: the first that takes a problem is the default.
-SOLVERS = {
-    "cg": Solver(cg, 1e-12, ()),
-    "lbfgs": Solver(lbfgs, 1e-7, (_SMOOTH, _BOUNDS)),
-    "newton-cg": Solver(newton_cg, 1e-7, (_SMOOTH,)),
-    "proximal": Solver(proximal, 1e-7, (_SMOOTH, _BOUNDS, _L1)),
-    "nesterov": Solver(partial(descent, accelerated=True), 1e-7, _ALL),
-    "gd": Solver(partial(descent, accelerated=False), 1e-7, _ALL),
-}
-
-
-def choose(name: str, *, quadratic: bool, bounded: bool, l1: bool, exact: bool) -> str:
-    needs = [
-        need for need, has in zip(_ALL, (not quadratic, bounded, l1, not exact), strict=True) if has
-    ]
-    able = [each for each, solver in SOLVERS.items() if set(needs) <= set(solver.takes)]
-    if name in ("auto", *able):
-        return able[0] if name == "auto" else name
-    lacking = next(need for need in needs if need not in SOLVERS[name].takes)
-    raise ValueError(f"solver={name!r} does not take {lacking}; use {', '.join(able)}")

@@ -1,0 +1,1 @@
+"""Minimisers of an `Objective`, and the choice among them."""
