@@ -10,7 +10,7 @@ kernels = Extension(
     ["codedla/kernels/_core.pyx", *sorted(glob("csrc/*.c"))],
     depends=sorted(glob("csrc/**/*.h", recursive=True)),
     include_dirs=["csrc"],
-    libraries=["m"],
+    libraries=["m", "pthread"],
     extra_compile_args=["-std=gnu11", "-O3", "-g0", "-ffp-contract=fast"],
 )
 exit_hook = Extension("codedla.pools.mpi.exit._last", ["codedla/pools/mpi/exit/_last.pyx"])

@@ -4,10 +4,12 @@
  * Let L vanish at the erased points. The product P = f L is known everywhere, so one transform
  * gives its coefficients. Those past its degree are the syndromes. At an erased point,
  * x P'(x) = f(x) x L'(x), so a second transform gives f there. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "graph.h"
+#include "threads.h"
 
 #define TILE 64
 
@@ -116,47 +118,77 @@ static uint32_t *locator_values(const cdl_isa *isa, const cdl_field *field, cons
     return values;
 }
 
-int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, void *const *out,
-                       const int64_t *wanted, int64_t m, void *const *in, const int64_t *known,
-                       int64_t count, int64_t length, int64_t *conflict)
+typedef struct {
+    const cdl_isa *isa;
+    const cdl_field *field;
+    cdl_rows rows;
+    const int64_t *wanted, *known, *degree;
+    const uint32_t *factor;
+    int64_t first_syndrome, parts;
+    _Atomic int64_t conflict; /* the first seen so far, or the rows' length */
+} recovery;
+
+static void recover_tile(recovery *all, uint32_t *tile, int64_t at, int64_t width)
 {
-    int64_t size = field->size, first_syndrome = k + size - count;
-    uint32_t prime = field->prime, *factor = locator_values(isa, field, known, count);
-    uint32_t *tile = cdl_zeros(size * (length < TILE ? length : TILE), sizeof *tile);
-    int64_t *degree = cdl_zeros(size, sizeof *degree);
-    int status = factor && tile && degree ? CDL_OK : CDL_NO_MEMORY;
-    *conflict = -1;
-    if (status == CDL_OK) {
-        for (int64_t i = 0; i < size; i++) degree[i] = reversed(i, size);
-        for (int64_t i = 0; i < m; i++)
-            factor[wanted[i]] = invert(multiply(factor[wanted[i]], (uint32_t)size, prime), prime);
+    const cdl_isa *isa = all->isa;
+    const cdl_field *field = all->field;
+    int64_t size = field->size;
+    uint32_t prime = field->prime, seen[TILE] = {0}; /* nonzero where a column's syndromes are */
+    memset(tile, 0, (size_t)(size * width) * sizeof *tile);
+    for (int64_t j = 0; j < all->rows.inputs; j++) {
+        const int64_t *in = (const int64_t *)all->rows.in[j] + at;
+        uint32_t *row = tile + all->known[j] * width;
+        for (int64_t c = 0; c < width; c++) row[c] = residue(in[c], prime);
+        isa->scale(field, row, all->factor[all->known[j]], width);
     }
-    for (int64_t at = 0; status == CDL_OK && at < length && *conflict < 0; at += TILE) {
-        int64_t width = length - at < TILE ? length - at : TILE;
-        uint32_t seen[TILE] = {0}; /* nonzero where a column's syndromes are */
-        memset(tile, 0, (size_t)(size * width) * sizeof *tile);
-        for (int64_t j = 0; j < count; j++) {
-            uint32_t *row = tile + known[j] * width;
-            for (int64_t c = 0; c < width; c++) row[c] = residue(((const int64_t *)in[j])[at + c], prime);
-            isa->scale(field, row, factor[known[j]], width);
-        }
-        isa->analyse(field, tile, size, width);
-        for (int64_t i = 0; i < size; i++) {
-            uint32_t *row = tile + i * width;
-            if (degree[i] < first_syndrome) isa->scale(field, row, (uint32_t)degree[i], width);
-            else for (int64_t c = 0; c < width; c++) seen[c] |= row[c];
-        }
-        for (int64_t c = width - 1; c >= 0; c--)
-            if (seen[c]) *conflict = at + c;
-        if (m) isa->synthesise(field, tile, size, width);
-        for (int64_t i = 0; i < m; i++) {
-            uint32_t *row = tile + wanted[i] * width;
-            isa->scale(field, row, factor[wanted[i]], width);
-            for (int64_t c = 0; c < width; c++) ((int64_t *)out[i])[at + c] = row[c];
-        }
+    isa->analyse(field, tile, size, width);
+    for (int64_t i = 0; i < size; i++) {
+        uint32_t *row = tile + i * width;
+        if (all->degree[i] < all->first_syndrome) isa->scale(field, row, (uint32_t)all->degree[i], width);
+        else for (int64_t c = 0; c < width; c++) seen[c] |= row[c];
     }
-    free(factor);
+    int64_t clean = 0, before = all->conflict;
+    while (clean < width && !seen[clean]) clean++;
+    while (clean < width && at + clean < before)
+        if (atomic_compare_exchange_weak(&all->conflict, &before, at + clean)) break;
+    if (all->rows.outputs) isa->synthesise(field, tile, size, width);
+    for (int64_t i = 0; i < all->rows.outputs; i++) {
+        int64_t *out = (int64_t *)all->rows.out[i] + at;
+        uint32_t *row = tile + all->wanted[i] * width;
+        isa->scale(field, row, all->factor[all->wanted[i]], width);
+        for (int64_t c = 0; c < width; c++) out[c] = row[c];
+    }
+}
+
+static int recover_part(void *context, int64_t index)
+{
+    recovery *all = context;
+    int64_t first = cdl_edge(all->rows.last, TILE, index, all->parts);
+    int64_t last = cdl_edge(all->rows.last, TILE, index + 1, all->parts);
+    uint32_t *tile = cdl_zeros(all->field->size * CDL_MIN(last - first, TILE), sizeof *tile);
+    if (!tile) return CDL_NO_MEMORY;
+    for (int64_t at = first; at < last && at < all->conflict; at += TILE)
+        recover_tile(all, tile, at, CDL_MIN(last - at, TILE));
     free(tile);
+    return CDL_OK;
+}
+
+int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, const int64_t *wanted,
+                       const int64_t *known, cdl_rows rows, int threads, int64_t *conflict)
+{
+    int64_t size = field->size, *degree = cdl_zeros(size, sizeof *degree);
+    uint32_t prime = field->prime, *factor = locator_values(isa, field, known, rows.inputs);
+    int64_t parts = threads == 1 ? 1 : CDL_MIN(CDL_TASKS_PER_THREAD * threads, CDL_MAX(rows.last / TILE, 1));
+    recovery all = {isa, field, rows, wanted, known, degree, factor, k + size - rows.inputs, parts, rows.last};
+    int status = CDL_NO_MEMORY;
+    if (factor && degree) {
+        for (int64_t i = 0; i < size; i++) degree[i] = reversed(i, size);
+        for (int64_t i = 0; i < rows.outputs; i++)
+            factor[wanted[i]] = invert(multiply(factor[wanted[i]], (uint32_t)size, prime), prime);
+        status = cdl_share(recover_part, &all, parts, threads);
+    }
+    *conflict = all.conflict < rows.last ? all.conflict : -1;
+    free(factor);
     free(degree);
     return status;
 }

@@ -1,7 +1,8 @@
-/* The kernels of codedla. Plain C: no Python, no MPI, no threads.
+/* The kernels of codedla. Plain C: no Python and no MPI.
  *
  * A "row" is a contiguous run of numbers, aligned for its type. Output rows overlap nothing
- * else unless a function says so. Callers validate their arguments.
+ * else unless a function says so. Callers validate their arguments. A function that takes
+ * `threads` uses at most so many, and gives the same bits for any number.
  */
 #ifndef CDL_KERNELS_H
 #define CDL_KERNELS_H
@@ -9,6 +10,37 @@
 #include <stdint.h>
 
 enum { CDL_OK = 0, CDL_NO_MEMORY = -1, CDL_UNDECODABLE = -2 };
+enum { CDL_LINE = 64 }; /* bytes in a cache line */
+
+#define CDL_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define CDL_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* The columns from `first` up to `last` of rows that lie anywhere in memory. */
+typedef struct {
+    void *const *out, *const *in;
+    int64_t outputs, inputs, first, last;
+} cdl_rows;
+
+/* `count` Hadamard transforms that lie `step` bytes apart. Each is down 2^stages rows of `width`
+ * bytes that lie `stride` bytes apart, and is then multiplied by `scale`. `out` may equal `in`. */
+typedef struct {
+    char *out;
+    const char *in;
+    int64_t count, step, width, stride;
+    int stages;
+    double scale;
+} cdl_block;
+
+/* The runs of memory, `stride` apart, in a block that is contiguous or else a single transform. */
+typedef struct {
+    int64_t count, bytes;
+} cdl_runs;
+
+static inline cdl_runs cdl_block_runs(const cdl_block *block)
+{
+    int64_t rows = block->count << block->stages;
+    return block->width == block->stride ? (cdl_runs){1, rows * block->width} : (cdl_runs){rows, block->width};
+}
 
 /* A straight-line program over rows. Slots are numbered inputs first, then outputs, then
  * scratch. Step i sets slot target[i] to the sum of weight[t] * slot source[t], for t from
@@ -28,14 +60,12 @@ typedef struct {
 
 /* The vectorised kernels for one real type. */
 typedef struct {
-    /* Hadamard transform along the middle axis of (outer, n, inner). out may equal in. */
-    void (*hadamard)(void *out, const void *in, int64_t outer, int64_t n, int64_t inner);
-    /* out[i] = sum over j of weights[i * k + j] * in[j], for i < m. */
-    int (*combine)(void *const *out, void *const *in, const double *weights, int64_t m,
-                   int64_t k, int64_t length);
+    /* Transform a block, and meanwhile fetch the next into cache, unless that is NULL. */
+    void (*hadamard)(const cdl_block *block, const cdl_block *next);
+    /* out[i] = sum over j of weights[i * inputs + j] * in[j]. */
+    int (*combine)(const double *weights, cdl_rows rows);
     /* Run a schedule. */
-    int (*replay)(const cdl_schedule *schedule, void *const *out, void *const *in,
-                  int64_t length);
+    int (*replay)(const cdl_schedule *schedule, cdl_rows rows);
 } cdl_real_kernels;
 
 /* One instruction set's build of every vectorised kernel. */
@@ -52,6 +82,18 @@ typedef struct {
 
 /* The instruction sets that this processor runs, portable first and best last; then NULL. */
 const cdl_isa *cdl_supported_isa(int index);
+
+/* The Hadamard transform along the middle axis of (outer, n, row), times `scale`, which is 1
+ * if n is. out may equal in. */
+void cdl_hadamard(const cdl_real_kernels *kernels, void *out, const void *in, int64_t outer,
+                  int64_t n, int64_t row_bytes, double scale, int threads);
+
+/* These take whole rows, whose `first` is 0. `combine` cuts them into equal runs, with a matrix
+ * of weights for each. `copy` counts its columns in bytes. */
+int cdl_combine(const cdl_real_kernels *kernels, const double *weights, int64_t runs, cdl_rows rows,
+                int threads);
+int cdl_replay(const cdl_real_kernels *kernels, const cdl_schedule *schedule, cdl_rows rows, int threads);
+void cdl_copy(cdl_rows rows, int threads);
 
 /* Planners. `input_of[i]` is the input that holds symbol i, or -1 if it is erased. Each
  * returns CDL_OK and a schedule to free, or an error. */
@@ -102,10 +144,10 @@ int cdl_field_init(cdl_field *field, uint32_t prime, uint32_t root, int64_t size
 void cdl_field_free(cdl_field *field);
 
 /* Fill the int64 rows `out`, at the points `wanted`, from the int64 rows `in` at the points
- * `known`. Sets *conflict to the first column that is no codeword and stops there, or to -1. */
-int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, void *const *out,
-                       const int64_t *wanted, int64_t m, void *const *in, const int64_t *known,
-                       int64_t count, int64_t length, int64_t *conflict);
+ * `known`. Sets *conflict to -1, or to the first column that is no codeword, from which on `out`
+ * holds anything. */
+int cdl_finite_recover(const cdl_isa *isa, const cdl_field *field, int64_t k, const int64_t *wanted,
+                       const int64_t *known, cdl_rows rows, int threads, int64_t *conflict);
 
 /* Set wrong[j] for each wrong one of the `values` at the points `known`. */
 int cdl_finite_locate(const cdl_isa *isa, const cdl_field *field, int64_t k, uint8_t *wrong,

@@ -14,7 +14,7 @@ from codedla import _checks
 from codedla._checks import Array
 from codedla._errors import DecodeError
 from codedla.codes.accuracy import gain_limit
-from codedla.kernels.rows import Rows, combine
+from codedla.kernels.rows import Rows, combine, copy
 
 MOST_BLOCKS = 2**20
 MOST_WEIGHTS = 2**27
@@ -72,8 +72,7 @@ class Code(ABC):
         rows = self._data_rows(data)
         coded = np.empty((self.n, rows.shape[1]), rows.dtype)
         copies = np.flatnonzero(self._copy_of >= 0)
-        for index in copies:
-            coded[index] = rows[self._copy_of[index]]
+        copy(coded[: len(copies)], [rows[place] for place in self._copy_of[copies].tolist()])
         if len(copies) < self.n:  # parity always follows the copies
             self._parity(coded[len(copies) :], rows)
         return coded.reshape(self.n, *data.shape[1:])
@@ -171,9 +170,9 @@ class Code(ABC):
             )
 
     def _copy(self, out: Rows, blocks: Blocks) -> None:
-        for place, block in zip(self._copy_of[list(blocks)].tolist(), blocks.values(), strict=True):
-            if place >= 0:
-                out[place][...] = block
+        by_place = dict(zip(self._copy_of[list(blocks)].tolist(), blocks.values(), strict=True))
+        by_place.pop(-1, None)
+        copy([out[place] for place in by_place], list(by_place.values()))
 
     def _recover(self, out: Rows, blocks: Blocks, plan: Decoding) -> None:
         """Write all k data blocks."""

@@ -18,8 +18,9 @@ from codedla.codes import accuracy
 from codedla.codes.code import Blocks, Code, Decoding
 from codedla.codes.layout import Demand, Layout, dealt, fitted
 from codedla.codes.reliability import reliable
+from codedla.kernels import threads
 from codedla.kernels.hadamard import fwht
-from codedla.kernels.rows import Rows, Schedule, combine, plan_polar, replay
+from codedla.kernels.rows import Rows, Schedule, combine, copy, plan_polar, replay
 
 _MOST_PROJECTED = 2**16  # entries of the generator, whose inverse then takes tens of milliseconds
 _MOST_PROJECTION_GAIN = 100
@@ -144,13 +145,12 @@ class _Part:
     def encode(self, out: Rows, data: Rows) -> None:
         in_place = isinstance(out, np.ndarray) and len(out) == self.size
         u = np.asarray(out) if in_place else np.empty((self.size, len(out[0])), out[0].dtype)
-        u[np.setdiff1d(np.arange(self.size), self.places)] = 0
-        for place, row in zip(self.places, data, strict=True):
-            u[place] = row
-        fwht(u, 0, out=u)
+        frozen = np.setdiff1d(np.arange(self.size), self.places).tolist()
+        zeros = np.zeros(u.shape[1], u.dtype)
+        copy([u[place] for place in (*self.places, *frozen)], [*data, *[zeros] * len(frozen)])
+        fwht(u, 0, out=u, workers=threads.allowed(u.nbytes))
         if not in_place:
-            for row, coded in zip(out, u[self.size - len(out) :], strict=True):
-                row[...] = coded
+            copy(out, u[self.size - len(out) :])
 
     def estimate(self, out: Rows, blocks: Blocks) -> Array:
         """Guess the data, which must have random signs, and return each one's share left out."""
@@ -181,7 +181,8 @@ class _Part:
         # the squares is a dyadic convolution. Shrinking by it minimises the squared error.
         leak = fwht(fwht((fwht(seen) / count) ** 2) * fwht(used))[self.places] / self.size
         kept = 1 / leak if seen.any() else leak
-        for row, value, share in zip(out, fwht(x, 0)[self.places], kept, strict=True):
+        fwht(x, 0, out=x, workers=threads.allowed(x.nbytes))
+        for row, value, share in zip(out, x[self.places], kept, strict=True):
             row[...] = value * (share / count)
         return (1 - kept).clip(0)
 

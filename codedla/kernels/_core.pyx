@@ -21,10 +21,13 @@ cdef extern from "kernels.h" nogil:
     ctypedef struct cdl_field:
         pass
 
+    ctypedef struct cdl_rows:
+        void **out
+        void **source "in"
+        int64_t outputs, inputs, first, last
+
     ctypedef struct cdl_real_kernels:
-        void (*hadamard)(void *, const void *, int64_t, int64_t, int64_t) noexcept nogil
-        int (*combine)(void **, void **, const double *, int64_t, int64_t, int64_t) noexcept nogil
-        int (*replay)(const cdl_schedule *, void **, void **, int64_t) noexcept nogil
+        pass
 
     ctypedef struct cdl_isa:
         const char *name
@@ -32,6 +35,11 @@ cdef extern from "kernels.h" nogil:
         const cdl_real_kernels *f64
 
     const cdl_isa *cdl_supported_isa(int)
+    void cdl_hadamard(const cdl_real_kernels *, void *, const void *, int64_t, int64_t, int64_t,
+                      double, int)
+    int cdl_combine(const cdl_real_kernels *, const double *, int64_t, cdl_rows, int)
+    int cdl_replay(const cdl_real_kernels *, const cdl_schedule *, cdl_rows, int)
+    void cdl_copy(cdl_rows, int)
     void cdl_schedule_free(cdl_schedule *)
     int cdl_polar_plan(cdl_schedule *, int64_t, const int64_t *, int64_t, const int64_t *, int64_t)
     int cdl_peeling_plan(cdl_schedule *, int64_t, const int64_t *, int64_t, int64_t,
@@ -45,8 +53,8 @@ cdef extern from "kernels.h" nogil:
     int64_t cdl_rs_suspect(int64_t, int64_t, const int64_t *, const double *, int64_t, double)
     int cdl_field_init(cdl_field *, uint32_t, uint32_t, int64_t)
     void cdl_field_free(cdl_field *)
-    int cdl_finite_recover(const cdl_isa *, const cdl_field *, int64_t, void **, const int64_t *,
-                           int64_t, void **, const int64_t *, int64_t, int64_t, int64_t *)
+    int cdl_finite_recover(const cdl_isa *, const cdl_field *, int64_t, const int64_t *,
+                           const int64_t *, cdl_rows, int, int64_t *)
     int cdl_finite_locate(const cdl_isa *, const cdl_field *, int64_t, uint8_t *,
                           const int64_t *, const int64_t *, int64_t)
     int64_t cdl_clique_cover(int, const int64_t *, uint64_t *, int64_t *, int64_t *, uint8_t *)
@@ -104,11 +112,6 @@ cdef class Rows:
             if self.views[i].len != nbytes:
                 raise ValueError(f"expected rows of {nbytes} bytes, not {self.views[i].len}")
 
-    cdef void advance(self, Py_ssize_t nbytes) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(self.count):
-            self.pointers[i] = <char *> self.pointers[i] + nbytes
-
     def __dealloc__(self):
         cdef Py_ssize_t i
         for i in range(self.count):
@@ -117,11 +120,19 @@ cdef class Rows:
         PyMem_Free(self.pointers)
 
 
-def hadamard(out, x, int axis, int real_size):
+cdef cdl_rows whole(Rows target, Rows source, int64_t length) noexcept:
+    cdef cdl_rows rows
+    rows.out, rows.outputs = target.pointers, target.count
+    rows.source, rows.inputs = source.pointers, source.count
+    rows.first, rows.last = 0, length
+    return rows
+
+
+def hadamard(out, x, int axis, int real_size, int threads=1, double scale=1):
     """Transform x into out, which is x or apart from it. Both are C-contiguous and not empty."""
     cdef Py_buffer source, target
     cdef const cdl_real_kernels *chosen = kernels(real_size)
-    cdef int64_t outer = 1, n
+    cdef int64_t outer = 1, n, row_bytes
     cdef int i
     PyObject_GetBuffer(out, &target, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
     try:
@@ -129,29 +140,33 @@ def hadamard(out, x, int axis, int real_size):
         n = source.shape[axis]
         for i in range(axis):
             outer *= source.shape[i]
+        row_bytes = source.len // (outer * n)
         with nogil:
-            chosen.hadamard(target.buf, source.buf, outer, n, source.len // (real_size * outer * n))
+            cdl_hadamard(chosen, target.buf, source.buf, outer, n, row_bytes, scale, threads)
         PyBuffer_Release(&source)
     finally:
         PyBuffer_Release(&target)
 
 
-def combine(out, rows, const double[:, :, ::1] weights, int64_t length, int real_size):
+def combine(out, rows, const double[:, :, ::1] weights, int64_t length, int real_size,
+            int threads=1):
     """Each row is cut into as many equal runs as there are matrices of weights."""
-    cdef int64_t runs = weights.shape[0], m = weights.shape[1], k = weights.shape[2], run
-    cdef Rows target = Rows(out, m, length * real_size, True)
-    cdef Rows source = Rows(rows, k, length * real_size, False)
+    cdef Rows target = Rows(out, weights.shape[1], length * real_size, True)
+    cdef Rows source = Rows(rows, weights.shape[2], length * real_size, False)
+    cdef cdl_rows both = whole(target, source, length)
     cdef const cdl_real_kernels *chosen = kernels(real_size)
-    cdef int status = CDL_OK
-    length //= runs
+    cdef int status
     with nogil:
-        for run in range(runs):
-            status |= chosen.combine(
-                target.pointers, source.pointers, &weights[run, 0, 0], m, k, length
-            )
-            target.advance(length * real_size)
-            source.advance(length * real_size)
+        status = cdl_combine(chosen, &weights[0, 0, 0], weights.shape[0], both, threads)
     checked(status)
+
+
+def copy(out, rows, int64_t nbytes, int threads):
+    cdef Rows target = Rows(out, len(rows), nbytes, True)
+    cdef Rows source = Rows(rows, len(rows), nbytes, False)
+    cdef cdl_rows both = whole(target, source, nbytes)
+    with nogil:
+        cdl_copy(both, threads)
 
 
 cdef class Schedule:
@@ -160,13 +175,14 @@ cdef class Schedule:
     def __dealloc__(self):
         cdl_schedule_free(&self.steps)
 
-    def replay(self, out, rows, int64_t length, int real_size):
+    def replay(self, out, rows, int64_t length, int real_size, int threads=1):
         cdef Rows target = Rows(out, self.steps.outputs, length * real_size, True)
         cdef Rows source = Rows(rows, self.steps.inputs, length * real_size, False)
+        cdef cdl_rows both = whole(target, source, length)
         cdef const cdl_real_kernels *chosen = kernels(real_size)
         cdef int status
         with nogil:
-            status = chosen.replay(&self.steps, target.pointers, source.pointers, length)
+            status = cdl_replay(chosen, &self.steps, both, threads)
         checked(status)
 
 
@@ -265,15 +281,15 @@ cdef class Field:
         cdl_field_free(&self.field)
 
     def recover(self, int64_t k, out, const int64_t[::1] wanted, rows, const int64_t[::1] known,
-                int64_t length):
+                int64_t length, int threads=1):
         cdef Rows target = Rows(out, wanted.shape[0], 8 * length, True)
         cdef Rows source = Rows(rows, known.shape[0], 8 * length, False)
+        cdef cdl_rows both = whole(target, source, length)
         cdef int64_t conflict
         cdef int status
         with nogil:
             status = cdl_finite_recover(
-                isa, &self.field, k, target.pointers, &wanted[0], wanted.shape[0],
-                source.pointers, &known[0], known.shape[0], length, &conflict,
+                isa, &self.field, k, &wanted[0], &known[0], both, threads, &conflict
             )
         checked(status)
         return conflict

@@ -1,5 +1,6 @@
 """The fast Walsh-Hadamard transform."""
 
+import functools
 import operator
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from codedla import _checks, _dlpack
 from codedla._checks import Array
-from codedla.kernels import _core
+from codedla.kernels import _core, threads
 
 _REAL_SIZE = {np.dtype(char): size for char, size in zip("fdFD", (4, 8, 4, 8), strict=True)}
 _FORWARD_POWER = {"backward": 0.0, "ortho": 0.5, "forward": 1.0, None: 0.0}
@@ -16,7 +17,12 @@ _INVERSE_POWER = {norm: 1 - power for norm, power in _FORWARD_POWER.items()}
 
 
 def fwht(
-    x: ArrayLike, axis: int = -1, *, norm: str | None = "backward", out: Array | None = None
+    x: ArrayLike,
+    axis: int = -1,
+    *,
+    norm: str | None = "backward",
+    out: Array | None = None,
+    workers: int | None = None,
 ) -> Any:
     """Walsh-Hadamard transform along an axis, in Sylvester order: ``hadamard(n) @ x``.
 
@@ -31,6 +37,10 @@ def fwht(
         As in ``numpy.fft``: no scaling, 1/sqrt(n), or 1/n.
     out : ndarray, optional
         Where to put the result, with its shape and dtype. ``out=x`` works in place.
+    workers : int, optional
+        The most threads to use, 1 by default. As in ``scipy.fft``, -1 is all and -2 all but one:
+        of those that BLAS may use, which in `codedla.run` is this rank's share of the cores.
+        The result has the same bits for any number.
 
     Returns
     -------
@@ -42,11 +52,16 @@ def fwht(
     >>> fwht([1, 0, 1, 0])
     array([2., 2., 0., 0.])
     """
-    return _transform(x, axis, _FORWARD_POWER.get(norm), norm, out)
+    return _transform(x, axis, _FORWARD_POWER.get(norm), norm, out, threads.requested(workers))
 
 
 def ifwht(
-    x: ArrayLike, axis: int = -1, *, norm: str | None = "backward", out: Array | None = None
+    x: ArrayLike,
+    axis: int = -1,
+    *,
+    norm: str | None = "backward",
+    out: Array | None = None,
+    workers: int | None = None,
 ) -> Any:
     """The inverse of `fwht` with the same ``norm``. It takes the same arguments.
 
@@ -55,22 +70,27 @@ def ifwht(
     >>> ifwht([2, 2, 0, 0])
     array([1., 0., 1., 0.])
     """
-    return _transform(x, axis, _INVERSE_POWER.get(norm), norm, out)
+    return _transform(x, axis, _INVERSE_POWER.get(norm), norm, out, threads.requested(workers))
 
 
-def _transform(given: Any, axis: int, power: float | None, norm: object, out: Any) -> Any:
+def _transform(
+    given: Any, axis: int, power: float | None, norm: object, out: Any, workers: int
+) -> Any:
     if power is None:
         raise ValueError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     if type(given) is np.ndarray or not (_dlpack.is_tensor(given) and given.requires_grad):
-        return _transform_array(given, axis, power, out)
+        return _transform_array(given, axis, power, out, workers)
     if out is not None:
         raise ValueError("out cannot be given, since x requires a gradient")
     from codedla.kernels.torch_gradient import Symmetric
 
-    return Symmetric.apply(given, axis, lambda x, axis: _transform_array(x, axis, power, None))
+    transform = functools.partial(_transform_array, power=power, out=None, workers=workers)
+    return Symmetric.apply(given, axis, transform)
 
 
-def _transform_array(given: ArrayLike, axis: int, power: float, out: Array | None) -> Array:
+def _transform_array(
+    given: ArrayLike, axis: int, power: float, out: Array | None, workers: int
+) -> Array:
     x = _checks.array("x", given)
     if x.dtype not in _REAL_SIZE:
         x = x.astype(_checks.floating("x", x.dtype))
@@ -86,9 +106,8 @@ def _transform_array(given: ArrayLike, axis: int, power: float, out: Array | Non
     if not out.flags.writeable:
         raise ValueError("out is read-only")
     if x.size:
-        _butterflies(out, x, axis % x.ndim)
-    if power:
-        out *= n**-power
+        count = threads.useful(workers, x.nbytes) if workers > 1 else 1
+        _butterflies(out, x, axis % x.ndim, count, n**-power if power else 1.0)
     return out
 
 
@@ -102,13 +121,13 @@ def _check_out(out: object, x: Array) -> None:
         raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {x.dtype}")
 
 
-def _butterflies(out: Array, x: Array, axis: int) -> None:
+def _butterflies(out: Array, x: Array, axis: int, workers: int, scale: float) -> None:
     flags = out.flags
     if not flags.c_contiguous and flags.f_contiguous:
-        _butterflies(out.T, x.T, x.ndim - 1 - axis)
+        _butterflies(out.T, x.T, x.ndim - 1 - axis, workers, scale)
     elif not flags.carray or (out is not x and out.dtype != x.dtype):
         work = np.array(x, order="C")
-        _butterflies(work, work, axis)
+        _butterflies(work, work, axis, workers, scale)
         out[...] = work
     else:
         if out is not x and (
@@ -116,4 +135,4 @@ def _butterflies(out: Array, x: Array, axis: int) -> None:
         ):
             out[...] = x  # NumPy skips this if they are two views of the same entries
             x = out
-        _core.hadamard(out, x, axis, _REAL_SIZE[x.dtype])
+        _core.hadamard(out, x, axis, _REAL_SIZE[x.dtype], workers, scale)

@@ -6,7 +6,7 @@ import numpy as np
 
 from codedla._checks import Array
 from codedla.kernels import _core
-from codedla.kernels.rows import Rows
+from codedla.kernels.rows import Rows, threads_for
 
 
 def choose(n: int, k: int, known: Array, keep: int) -> Array:
@@ -40,7 +40,8 @@ def finite_recover(
     prime: int, n: int, k: int, out: Rows, wanted: Array, rows: Rows, known: Array
 ) -> int | None:
     """Fill int64 rows ``out`` from ``rows``, or return a column that is not a codeword."""
-    conflict = _field(prime, n).recover(k, out, wanted, rows, known, rows[0].size)
+    threads = threads_for(out, rows)
+    conflict = _field(prime, n).recover(k, out, wanted, rows, known, rows[0].size, threads)
     return None if conflict < 0 else conflict
 
 

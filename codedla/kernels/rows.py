@@ -1,7 +1,8 @@
 """Real linear maps between rows: dense weights, and planned decoding schedules.
 
 Rows are a 2-D array or a list of 1-D arrays: contiguous, aligned, and of one length and
-floating dtype. A complex row is treated as twice as many reals.
+floating dtype. A complex row is treated as twice as many reals. Long rows are shared among the
+threads that `threads.allowed` gives.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from codedla._checks import Array
-from codedla.kernels import _core
+from codedla.kernels import _core, threads
 
 Rows: TypeAlias = Sequence[Array] | Array
 Schedule: TypeAlias = _core.Schedule
@@ -22,17 +23,35 @@ def _reals(row: Array) -> tuple[int, int]:
     return row.nbytes // size, size
 
 
+def threads_for(out: Rows, rows: Rows) -> int:
+    return threads.allowed((len(out) + len(rows)) * (out if len(out) else rows)[0].nbytes)
+
+
+def copy(out: Rows, rows: Rows) -> None:
+    """Set each row of ``out`` to the one of ``rows``. These may have any shape and dtype."""
+    count = threads_for(out, rows) if len(out) else 1
+    if count > 1 and all(_like(row, out[0]) for row in (*out, *rows)):
+        _core.copy(out, rows, out[0].nbytes, count)
+    else:
+        for target, row in zip(out, rows, strict=True):
+            target[...] = row
+
+
+def _like(row: Array, model: Array) -> bool:
+    return row.flags.c_contiguous and (row.shape, row.dtype) == (model.shape, model.dtype)
+
+
 def combine(weights: Array, out: Rows, rows: Rows) -> None:
     """Set ``out`` to ``weights @ rows``. A stack of weights takes equal runs of each row."""
     if len(out):
         stack = np.ascontiguousarray(weights if weights.ndim == 3 else weights[None], np.float64)
-        _core.combine(out, rows, stack, *_reals(out[0]))
+        _core.combine(out, rows, stack, *_reals(out[0]), threads_for(out, rows))
 
 
 def replay(schedule: Schedule, out: Rows, rows: Rows) -> None:
     """Run a schedule from one of the planners below."""
     if len(out):
-        schedule.replay(out, rows, *_reals(out[0]))
+        schedule.replay(out, rows, *_reals(out[0]), threads_for(out, rows))
 
 
 def _places(size: int, members: Array) -> Array:

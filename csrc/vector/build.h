@@ -13,15 +13,15 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define CACHE_LINE 64
 #define PREFETCH(address, bytes_ahead) __builtin_prefetch((void *)((uintptr_t)(address) + (bytes_ahead)), 0, 2)
 
 static void *allocate_lines(int64_t bytes)
 {
     void *memory;
-    return posix_memalign(&memory, CACHE_LINE, (size_t)bytes + CACHE_LINE) ? NULL : memory;
+    return posix_memalign(&memory, CDL_LINE, (size_t)bytes + CDL_LINE) ? NULL : memory;
 }
+
+#include "fetch.h"
 
 #define REAL float
 #define REAL_INDEX int32_t

@@ -42,13 +42,14 @@ INLINE void TYPED(any_tile)(void *const *out, void *const *in, REAL *panel, cons
     else TYPED(tile)(out, in, panel, weights, k, at, TILE_ROWS, first);
 }
 
-FUNCTION int TYPED(combine)(void *const *out, void *const *in, const double *exact, int64_t m,
-                            int64_t k, int64_t length)
+FUNCTION int TYPED(combine)(const double *exact, cdl_rows rows)
 {
+    void *const *out = rows.out, *const *in = rows.in;
+    int64_t m = rows.outputs, k = rows.inputs;
     if (m == 0) return CDL_OK;
-    if (length < TILE_WIDTH) {
+    if (rows.last - rows.first < TILE_WIDTH) {
         for (int64_t i = 0; i < m; i++)
-            for (int64_t at = 0; at < length; at++) {
+            for (int64_t at = rows.first; at < rows.last; at++) {
                 double sum = 0;
                 for (int64_t j = 0; j < k; j++) sum += exact[i * k + j] * ((const REAL *)in[j])[at];
                 ((REAL *)out[i])[at] = (REAL)sum;
@@ -59,8 +60,8 @@ FUNCTION int TYPED(combine)(void *const *out, void *const *in, const double *exa
     if (!panel) return CDL_NO_MEMORY;
     REAL *weights = panel + TILE_WIDTH * k;
     for (int64_t i = 0; i < m * k; i++) weights[i] = (REAL)exact[i];
-    for (int64_t next = 0; next < length; next += TILE_WIDTH) {
-        int64_t at = MIN(next, length - TILE_WIDTH); /* the last strip overlaps the one before */
+    for (int64_t next = rows.first; next < rows.last; next += TILE_WIDTH) {
+        int64_t at = CDL_MIN(next, rows.last - TILE_WIDTH); /* the last strip overlaps the one before */
         TYPED(any_tile)(out, in, panel, weights, k, at, m, 1);
         for (int64_t i = TILE_ROWS; i < m; i += TILE_ROWS)
             TYPED(any_tile)(out + i, in, panel, weights + i * k, k, at, m - i, 0);

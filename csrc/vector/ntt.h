@@ -1,7 +1,7 @@
 /* Number-theoretic transforms down columns, depth first. The compiler vectorises the loops
  * along rows. Numbers stay reduced, and products use Shoup's precomputed quotients. */
 
-INLINE uint32_t reduce_once(uint32_t x, uint32_t prime) { return MIN(x, x - prime); }
+INLINE uint32_t reduce_once(uint32_t x, uint32_t prime) { return CDL_MIN(x, x - prime); }
 
 INLINE uint32_t times(uint32_t x, uint32_t factor, uint32_t quotient, uint32_t prime)
 {

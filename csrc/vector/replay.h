@@ -37,14 +37,14 @@ FUNCTION void TYPED(replay_tile)(const cdl_schedule *schedule, REAL *const *slot
     }
 }
 
-FUNCTION int TYPED(replay)(const cdl_schedule *schedule, void *const *out, void *const *in,
-                           int64_t length)
+FUNCTION int TYPED(replay)(const cdl_schedule *schedule, cdl_rows rows)
 {
-    int64_t given = schedule->inputs + schedule->outputs, line = CACHE_LINE / sizeof(REAL);
+    int64_t length = rows.last - rows.first;
+    int64_t given = schedule->inputs + schedule->outputs, line = CDL_LINE / sizeof(REAL);
     /* Long runs stream best, up to where the scratch no longer fits the last cache. */
     int64_t bytes = 8192;
     while (bytes > 512 && bytes * schedule->scratch > 16 << 20) bytes /= 2;
-    int64_t tile = MIN(bytes / (int64_t)sizeof(REAL), length);
+    int64_t tile = CDL_MIN(bytes / (int64_t)sizeof(REAL), length);
     /* An odd number of lines a row spreads the scratch over the cache's sets. */
     int64_t pitch = tile < line ? tile : ((tile + line - 1) / line | 1) * line;
     REAL **slot = malloc((size_t)(given + schedule->scratch + 1) * sizeof *slot);
@@ -52,11 +52,11 @@ FUNCTION int TYPED(replay)(const cdl_schedule *schedule, void *const *out, void 
     int status = slot && scratch ? CDL_OK : CDL_NO_MEMORY;
     if (status == CDL_OK) {
         for (int64_t i = 0; i < schedule->scratch; i++) slot[given + i] = scratch + i * pitch;
-        for (int64_t at = 0; at < length; at += tile) {
-            for (int64_t i = 0; i < schedule->inputs; i++) slot[i] = (REAL *)in[i] + at;
+        for (int64_t at = rows.first; at < rows.last; at += tile) {
+            for (int64_t i = 0; i < schedule->inputs; i++) slot[i] = (REAL *)rows.in[i] + at;
             for (int64_t i = 0; i < schedule->outputs; i++)
-                slot[schedule->inputs + i] = (REAL *)out[i] + at;
-            TYPED(replay_tile)(schedule, slot, MIN(tile, length - at));
+                slot[schedule->inputs + i] = (REAL *)rows.out[i] + at;
+            TYPED(replay_tile)(schedule, slot, CDL_MIN(tile, rows.last - at));
         }
     }
     free(slot);

@@ -46,6 +46,16 @@ def test_long_and_wide_at_every_alignment(isa, dtype):
         np.testing.assert_array_equal(x, expected)
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 512, 4200), (1, 2**15, 33), (3, 2**17, 1), (2, 16, 40001), (9000, 32, 1)]
+)
+def test_arrays_that_are_cut_into_blocks(shape):
+    x = whole_numbers(np.prod(shape) + 3, np.float32)[3:].reshape(shape)
+    expected = slow(x, 1) / shape[1]
+    np.testing.assert_array_equal(ifwht(x, 1, workers=3), expected)
+    np.testing.assert_array_equal(ifwht(x, 1, out=x), expected)
+
+
 def unaligned(x):
     copy = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
     copy[...] = x
