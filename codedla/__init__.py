@@ -12,6 +12,7 @@ if _TYPE_CHECKING:
     from codedla import stragglers as stragglers
     from codedla.drivers.differences.driver import CodedDifferences
     from codedla.drivers.map.driver import CodedMap
+    from codedla.drivers.mapreduce.driver import map_reduce
     from codedla.drivers.matmul.driver import matmul
     from codedla.drivers.matrix.driver import CodedMatrix
     from codedla.drivers.shuffle.driver import CodedShuffle
@@ -45,6 +46,7 @@ __all__ = [
     "codes",
     "fwht",
     "ifwht",
+    "map_reduce",
     "matmul",
     "register_joblib",
     "run",
@@ -67,6 +69,7 @@ __getattr__, __dir__ = _lazy.exports(
     fwht="kernels.hadamard",
     ifwht="kernels.hadamard",
     linalg="linalg",
+    map_reduce="drivers.mapreduce.driver",
     matmul="drivers.matmul.driver",
     models="models",
     register_joblib="drivers.tasks.driver",

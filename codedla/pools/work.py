@@ -74,6 +74,8 @@ class Collector(ABC):
     due = math.inf
     costly_extras = False  # a redundant piece costs as much traffic as a whole share
     mails = False  # workers wait for each other's letters
+    stray_mail = False  # when the round ended, some of those were still on their way
+    lingers = False  # workers go on until the round ends, so that does not make them late
     heard: int | None = None  # only the first so many get the request and reply; the rest help them
 
     @abstractmethod

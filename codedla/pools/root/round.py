@@ -103,7 +103,8 @@ class Round:
             if mails and (silent := self._culprits()):
                 raise patience.error(silent, root.members.names) from None
             raise
-        if mails and len(self._numbers) == len(self._crew):  # helpers are cut off at the end
+        helpers = len(self._numbers) < len(self._crew)  # who are cut off at the end
+        if mails and not helpers and not self._collector.stray_mail:
             root.unfinished_exchanges -= 1
         seconds = time.monotonic() - setting.start
         # After a false alarm, cheap help gets the chance of a storm to show that it can pay.
@@ -275,7 +276,7 @@ class Round:
             root.recorder.end(self._task.serial)
         for worker in self._those(_State.OWN, _State.SUSPECT, _State.EXTRA, _State.HELPING):
             root.send(worker, End(self._task.serial))
-        if self._setting.counted:
+        if self._setting.counted and not self._collector.lingers:
             for worker in self._those(_State.BUSY, _State.OWN, _State.SUSPECT, _State.LOST):
                 root.tally.workers[worker].late_rounds += 1
 
