@@ -79,6 +79,9 @@ class RootRuntime:
     def record(self, codings: Iterable[Coding], setup_seconds: float) -> None:
         self._root.tally.add_set_up(codings, setup_seconds)
 
+    def record_shuffle(self, facts: dict[str, Any]) -> None:
+        self._root.tally.shuffle = facts
+
     def admit(self, driver: Movable) -> None:
         self._residents[driver] = self._root.members.in_use
 
