@@ -113,9 +113,7 @@ class Checkpointer:
             if self._resume:
                 job.say(f"{self.path} does not exist yet, so this starts from the beginning.")
             return None
-        state = {
-            name: value[()] for name, value in checkpoints.load(self.path, self._problem).items()
-        }
+        state = checkpoints.load(self.path, self._problem)
         job.say(f"Going on from iteration {state['iterations']} in {self.path}.")
         return state
 

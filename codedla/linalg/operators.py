@@ -16,8 +16,12 @@ from codedla.drivers.matrix.stored import Stored
 from codedla.drivers.operands import batches
 from codedla.drivers.operands.operand import dense
 from codedla.linalg.blocks import PROBES, gaussian, row_norms
+from codedla.pools.runtime import Peers
 
 _ROUND_ENTRIES = 2**24  # of a product with columns of the identity
+_MOST_GRAM_COLUMNS = 1024
+_OBLONG = 16
+_LEAST_SQUARE = 1e-200
 
 
 class Operator:
@@ -25,6 +29,7 @@ class Operator:
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]  # of the entries
+    peers: Peers | None = None  # the team that holds it, all of whose ranks run the solver
 
     def _times(self, X: Array) -> Array:
         raise NotImplementedError
@@ -74,6 +79,10 @@ class Operator:
         found = self._normal_at_once(X, False) if X.size and np.isfinite(X).all() else None
         return self.H @ (self @ X) if found is None else _finite(found)
 
+    def gradient(self, R: Array) -> Array:
+        """Return ``A^H R`` with the least rounding, which least squares magnifies the most."""
+        return self.H @ R
+
     def sketched(self, sketch: Sketch | None) -> Array:
         """Return ``sketch.matrix.T @ A``, or with None the matrix itself."""
         if sketch is not None and (found := self._sketch_at_once(sketch, False)) is not None:
@@ -85,6 +94,18 @@ class Operator:
             block = self @ np.eye(columns, min(width, columns - left), -left)
             blocks.append(block if sketch is None else sketch.matrix.T @ block)
         return np.hstack(blocks)
+
+    def gram(self) -> Array | None:
+        """Return ``A^H A``, if one round gives it in less time than iterating would take."""
+        rows, columns = self.shape
+        if columns > min(_MOST_GRAM_COLUMNS, rows // _OBLONG):
+            return None
+        if (found := self._gram_at_once(False)) is None or not np.isfinite(found).all():
+            return None
+        return found if found.diagonal().real.max() > _LEAST_SQUARE else None
+
+    def _gram_at_once(self, adjoint: bool) -> Array | None:
+        return None
 
     def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
         return None
@@ -113,6 +134,13 @@ def of(A: Any, name: str = "A") -> Operator:
     if hasattr(A, "matvec"):
         return _Foreign(A, name)
     return _Entries(A, name)
+
+
+def _peers(A: Any) -> Peers | None:
+    """SciPy keeps the terms of a sum, a product or a transpose in ``args``."""
+    if isinstance(A, CodedMatrix):
+        return A._runtime.peers
+    return next(filter(None, map(_peers, getattr(A, "args", ()))), None)
 
 
 def overflow() -> ValueError:
@@ -144,6 +172,9 @@ class _Adjoint(Operator):
     def _times(self, X: Array) -> Array:
         return self._A._adjoint_times(X)
 
+    def _gram_at_once(self, adjoint: bool) -> Array | None:
+        return self._A._gram_at_once(True)
+
     def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
         return self._A._normal_at_once(X, True)
 
@@ -167,6 +198,10 @@ class Damped(Operator):
 
     def normal(self, X: Array) -> Array:
         return self._A.normal(X) + self._damp * (self._damp * X)
+
+    def gradient(self, R: Array) -> Array:
+        rows = self._A.shape[0]
+        return self._A.gradient(R[:rows]) + self._damp * R[rows:]
 
     def _times(self, X: Array) -> Array:
         return np.vstack([self._A @ X, self._damp * X])
@@ -215,6 +250,7 @@ class _Foreign(Operator):
 
     def __init__(self, A: Any, name: str) -> None:
         self._given = A
+        self.peers = _peers(A)
         self._A = aslinearoperator(A)
         self.shape = int(A.shape[0]), int(A.shape[1])
         self.dtype = _checks.floating(name, self._A.dtype)
@@ -245,6 +281,7 @@ class _Coded(_Labelled):
             raise ValueError("code='exact' is for integer products, and the solvers need real ones")
         self._A = A
         self._labels = A._indexes
+        self.peers = _peers(A)
         self.shape = A.shape
         self.dtype = A.dtype
 
@@ -253,6 +290,11 @@ class _Coded(_Labelled):
 
     def _adjoint_times(self, X: Array) -> Array:
         return self._A._rmatmat(X)
+
+    def gradient(self, R: Array) -> Array:
+        self._A._runtime.declare("a solver's product", R)
+        found = self._of_transpose(lambda product: product.multiply_carefully(R.conj()))
+        return super().gradient(R) if found is None else _finite(found.conj())
 
     def require_adjoint(self) -> None:
         self._A.adjoint()
@@ -263,7 +305,14 @@ class _Coded(_Labelled):
         except TypeError:  # its parts are operators
             return None
 
+    def _gram_at_once(self, adjoint: bool) -> Array | None:
+        if not adjoint:
+            return self._A._ask(0, lambda product: product.gram())
+        found = self._of_transpose(lambda product: product.gram())
+        return None if found is None else found.conj()
+
     def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
+        self._A._runtime.declare("a solver's product", X)
         if not adjoint:
             return self._A._ask(0, lambda product: product.normal(X))
         found = self._of_transpose(lambda product: product.normal(X.conj()))

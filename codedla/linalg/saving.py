@@ -1,8 +1,9 @@
-"""The checkpoints of a library call. They go by iterations, so all ranks of a team agree."""
+"""The checkpoints of a library call. On a team, rank 0 alone uses the file."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from codedla.io.stored import checkpoints
 from codedla.linalg.control import Control
 from codedla.linalg.method import State
 from codedla.linalg.operators import Operator
+from codedla.pools.runtime import Peers
 
 _AGREEMENT = 1e-4  # of a product's entries with those of an earlier run, relative to their rows
 
@@ -36,13 +38,15 @@ def saving(
         return
     path = Path(checkpoint)
     problem = checkpoints.identify(**settings, shape=list(A.shape))
-    atomic.check_writable(path)
-    atomic.remove_leftovers(path)
     witness = A.probed[1][:, :1]
-    if path.exists():
-        control.state = {k: v[()] for k, v in checkpoints.load(path, problem).items()}
-        if (np.abs(control.state.pop("witness") - witness) > _AGREEMENT * A.row_norms).any():
+    control.state = _agreed(A.peers, partial(_read, path, problem))
+    if control.state is not None:
+        gaps = np.abs(control.state.pop("witness") - witness)
+        if (gaps > _AGREEMENT * A.row_norms).any():
             raise ValueError(f"{path} is a checkpoint of another problem: its matrix differs")
+    if A.peers is not None and A.peers.rank:
+        yield
+        return
     saved = control.iterations
 
     def save() -> None:
@@ -60,3 +64,23 @@ def saving(
         yield
     finally:
         save()
+
+
+def _read(path: Path, problem: dict[str, Any]) -> State | None:
+    atomic.check_writable(path)
+    atomic.remove_leftovers(path)
+    return checkpoints.load(path, problem) if path.exists() else None
+
+
+def _agreed(peers: Peers | None, read: Callable[[], State | None]) -> State | None:
+    """On a team rank 0 alone reads, since a later rank might find a newer file, or none."""
+    if peers is None:
+        return read()
+    found: State | Exception | None = None
+    try:
+        found = None if peers.rank else read()
+    except (ValueError, OSError) as error:
+        found = error
+    if isinstance(found := peers.broadcast(found), Exception):
+        raise found
+    return found

@@ -24,6 +24,7 @@ from codedla.linalg.problem import Outcome, Problem
 from codedla.linalg.sketches import Image
 
 _MOST_STEPS = 100  # in a cycle; a sketch of the least height needs about 50
+_LEAST_GOAL = EPS / 4
 _LEAST_GAIN = 0.01  # of a cycle, in the gap
 _ROUNDINGS = 100  # in a residual, as a multiple of EPS times the size of its terms
 _MOST_EXCUSED = 1e-3
@@ -157,7 +158,7 @@ class Tall(_Sketched):
         return self._P @ self._image.projected[: self._image.rank]
 
     def _gap(self, residual: Array) -> Array:
-        return inner(self._P, self.A.H @ residual)
+        return inner(self._P, self.A.gradient(residual))
 
     def _corrected(self, x: Array, pending: Array) -> Array:
         return x + pending
@@ -165,7 +166,7 @@ class Tall(_Sketched):
     def _goals(self, x: Array, left: Array, gaps: Array, aim: Array) -> tuple[Array, Array]:
         size = np.maximum(self._terms(x), over(gaps, self._image.s[0]))
         goal = aim * np.minimum(self._least * size, np.where(left > aim, left / 4, 1.0))
-        return goal, EPS * (size + left)
+        return goal, _LEAST_GOAL * (size + left)
 
     def _judge(self) -> Judge:
         return Judge(self.A, self.b, self._enough, self._image.norms[:, None])
@@ -196,7 +197,7 @@ class Wide(_Sketched):
     def _goals(self, x: Array, left: Array, gaps: Array, aim: Array) -> tuple[Array, Array]:
         size = np.maximum(norms(x), gaps)
         largest = self._image.s[0] * self._image.norms.max()
-        return aim * np.minimum(size, over(0.25, largest)), EPS * size
+        return aim * np.minimum(size, over(0.25, largest)), _LEAST_GOAL * size
 
     def _judge(self) -> Judge:
         return Judge(self.A, self.b, self._enough)

@@ -1,8 +1,11 @@
 """A small random image of a tall matrix, which has nearly its singular values and vectors.
 
 With P = V / s from the image's decomposition, the columns of ``A @ P`` are nearly orthonormal,
-however ill-conditioned A is. This is LSRN's preconditioner (Meng, Saunders and Mahoney).
+however ill-conditioned A is. This is LSRN's preconditioner (Meng, Saunders and Mahoney). Where
+the workers can form ``A^H A`` and rounding leaves it positive definite, it gives a better one.
 """
+
+import math
 
 import numpy as np
 import scipy.linalg
@@ -18,6 +21,8 @@ _LEAST_ROWS = 256
 _MOST_ENTRIES = 2**24
 _BALANCE = 8  # a sketch of so many times m / n rows is factored in a few products' time
 _NEGLIGIBLE = 1e-13  # a singular value, relative to the largest, once the columns have one size
+_RESOLVED = 1e-13  # likewise, the least square of one that a Gram matrix shows well enough
+_LEAST_SQUARE = 1e-280
 
 
 def _draw(rows: int, columns: int) -> Sketch | None:
@@ -30,10 +35,38 @@ def _draw(rows: int, columns: int) -> Sketch | None:
 class Image:
     """The sketch of A above ``damp`` times the identity, as ``U @ diag(s) @ Vh @ diag(sizes)``.
 
-    ``sizes`` are its columns' norms. If b is given, ``projected`` is U^H times the sketch of b.
+    ``sizes`` are its columns' ``norms``, as a column, with 1 for 0. If b is given, ``projected``
+    is U^H times the sketch of b.
     """
 
+    s: Array
+    Vh: Array
+    norms: Array
+    sizes: Array
+    projected: Array
+
     def __init__(self, A: Operator, damp: float = 0.0, b: Array | None = None) -> None:
+        if not self._from_gram(A, damp, b):
+            self._from_sketch(A, damp, b)
+        self.rank = int((self.s > _NEGLIGIBLE * self.s[0]).sum())
+
+    def _from_gram(self, A: Operator, damp: float, b: Array | None) -> bool:
+        if (gram := A.gram()) is None or math.isinf(damp * damp):
+            return False
+        gram = gram + damp * damp * np.eye(len(gram))
+        if gram.diagonal().real.min() < _LEAST_SQUARE:
+            return False
+        self.norms = np.sqrt(gram.diagonal().real)
+        self.sizes = self.norms[:, None]
+        squares, V = np.linalg.eigh(gram / self.sizes / self.norms)
+        if squares[0] < _RESOLVED * squares[-1]:
+            return False
+        self.s, self.Vh = np.sqrt(squares[::-1]), V[:, ::-1].conj().T
+        if b is not None:
+            self.projected = self.Vh @ (A.H @ b / self.sizes) / self.s[:, None]
+        return True
+
+    def _from_sketch(self, A: Operator, damp: float, b: Array | None) -> None:
         rows, columns = A.shape
         sketch = _draw(rows, columns)
         image = A.sketched(sketch)
@@ -48,7 +81,6 @@ class Image:
         triangle = scipy.linalg.qr(both, mode="raw", overwrite_a=True, check_finite=False)[1]
         U, self.s, self.Vh = np.linalg.svd(triangle[:columns, :columns])
         self.projected = inner(U, triangle[:columns, columns:])
-        self.rank = int((self.s > _NEGLIGIBLE * self.s[0]).sum())
 
     @property
     def condition(self) -> float:

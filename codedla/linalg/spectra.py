@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from codedla import _checks
 from codedla._checks import Array
@@ -156,10 +157,16 @@ def check_count(k: int, shape: tuple[int, ...]) -> int:
 def singular(A: Operator, k: int, control: Control) -> Spectrum:
     A.require_adjoint()
     if A.shape[0] >= A.shape[1]:
-        return _largest(_Gram(A), k, partial(_triplets, A), control)
+        gram = A.gram() if control.state is None else None
+        proposal = None if gram is None else _leading_vectors(gram, k)
+        return _largest(_Gram(A), k, partial(_triplets, A), control, proposal)
     found = singular(A.H, k, control)
     U, s, Vh = found.answer
     return found._replace(answer=(Vh.conj().T, s, U.conj().T))
+
+
+def _leading_vectors(gram: Array, k: int) -> Array:
+    return scipy.linalg.eigh(-gram, subset_by_index=[0, k - 1])[1]
 
 
 class _Gram(Operator):
@@ -167,12 +174,12 @@ class _Gram(Operator):
 
     def __init__(self, A: Operator) -> None:
         self._A = A
-        self._scale = _norm(A) or 1.0
         self.shape = A.shape[1], A.shape[1]
         self.dtype = A.dtype
 
     def _times(self, X: Array) -> Array:
-        return self._A.normal(X / self._scale) / self._scale
+        scale = _norm(self._A) or 1.0
+        return self._A.normal(X / scale) / scale
 
 
 def _norm(A: Operator) -> float:
@@ -194,11 +201,19 @@ def _eigenpairs(A: Operator, vectors: Array) -> _Pairs:
     return _Pairs((w, V), w, V, norms(images @ turn - V * w), max(_norm(A), np.abs(w).max()))
 
 
-def _largest(H: Operator, k: int, test: Callable[[Array], _Pairs], control: Control) -> Spectrum:
+def _largest(
+    H: Operator,
+    k: int,
+    test: Callable[[Array], _Pairs],
+    control: Control,
+    proposal: Array | None = None,
+) -> Spectrum:
+    """A ``proposal`` of k vectors is tested before any iteration."""
     assert control.rtol is not None
     lanczos, none = Lanczos(H, k), np.zeros((H.shape[0], 0), H.dtype)
-    state = control.state or lanczos.start(none, none)
-    state = {"iterations": 0, "estimate": np.inf, "before": np.inf} | state
+    state = control.state or lanczos.start(none if proposal is None else proposal, none)
+    estimate = np.inf if proposal is None else 0.0
+    state = {"iterations": 0, "estimate": estimate, "before": np.inf} | state
     while True:
         control.see(state)
         spent = control.spent(H.shape[0]) and state["projected"].size > 0

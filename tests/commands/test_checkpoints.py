@@ -116,7 +116,7 @@ def test_the_first_formats_recurrences_are_kept(method):
     A, b = np.load("A.npy"), np.load("b.npy")
     stored = checkpoints.load(SAMPLES / f"checkpoint-1-{method}.npz", {})
     found = []
-    for state in (None, {name: value[()] for name, value in stored.items()}):
+    for state in (None, stored):
         problem, control = Problem(operators.of(A), b), Control(None, maxiter=6, state=state)
         if "ls" in method:
             found.append(least_squares.run(problem, method, 0, control).x)

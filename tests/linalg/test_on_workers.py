@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from launching import program
 from spectral import conditioned, nist
 from support import dense, frozen, normal, worker_pids
 
@@ -34,6 +35,7 @@ MAKERS = {
     "copies": lambda pool, A: CodedMatrix(pool, A, adjoint=True, code="repetition"),
     "sparse": lambda pool, A: CodedMatrix(pool, scipy.sparse.csr_array(A), adjoint=True),
     "short-dot": lambda pool, A: CodedMatrix(pool, A, adjoint=True, code="short-dot"),
+    "dense parts": lambda pool, A: from_parts(pool, A, adjoint=True, code="repetition"),
     "parts": lambda pool, A: from_parts(pool, A, scipy.sparse.csr_array, adjoint=True),
     "operators": lambda pool, A: from_parts(pool, A, scipy.sparse.linalg.aslinearoperator),
 }
@@ -56,13 +58,26 @@ def test_every_kind_of_matrix(pool, kind, shape, dtype):
 
 
 def test_an_iteration_is_one_round_on_copies(pool):
-    A, b, _ = conditioned(2000, 30, 1e4, 1)
+    A, b, _ = conditioned(2000, 30, 1e8, 1e-6)
     for code, each in [("repetition", 1), ("mds", 2)]:
         with CodedMatrix(pool, A, adjoint=True, code=code) as coded:
             before = rounds(pool)
             iterations = lstsq(coded, b).iterations
             assert iterations > 10
-            assert 0 < rounds(pool) - before - each * iterations < 10
+            assert 0 < rounds(pool) - before - each * iterations < 12
+
+
+@pytest.mark.parametrize("scale", [1, 1e-170, 1e170])
+@pytest.mark.parametrize("condition", [1e5, 1e9])
+def test_a_gram_matrix_is_used_only_as_far_as_it_is_right(pool, condition, scale):
+    A, b, x = conditioned(2000, 30, condition, 1e-10)
+    with CodedMatrix(pool, scale * A, adjoint=True, code="repetition") as coded:
+        found = lstsq(coded, b)
+        assert norm(scale * found.x - x) < 1e-7
+        assert (found.iterations <= 2) == (condition == 1e5 and scale == 1)
+        U, s, Vh = svd(coded, 29)
+    np.testing.assert_allclose(s / scale, np.geomspace(1, 1 / condition, 30)[:29], rtol=1e-6)
+    assert (norm(A.T @ U - Vh.T * s / scale, axis=0) <= 1e-8 * s / scale + 1e-12).all()
 
 
 def test_a_hermitian_matrix_needs_no_second_copy(pool):
@@ -129,3 +144,8 @@ def test_real_eigenvalues(pool, data):
         w, V = eigh(coded, 10)
     np.testing.assert_allclose(w, np.linalg.eigvalsh(dense(A))[:-11:-1], rtol=1e-12)
     assert (norm(A @ V - V * w, axis=0) <= 1e-8 * w).all()
+
+
+@pytest.mark.launches
+def test_a_team_agrees_to_the_bit_and_one_rank_saves(tmp_path):
+    assert "agreed" in program("team_solvers", 3, cwd=tmp_path).stdout

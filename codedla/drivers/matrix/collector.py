@@ -12,6 +12,7 @@ from codedla.codes.layout import Demand, Layout
 from codedla.pools.work import Collector
 
 _RETRY_SHARE = 64
+_SLIGHT_GAIN = 2.0
 
 
 class Staged(NamedTuple):
@@ -146,3 +147,17 @@ class ProductCollector(Collector):
         ]
         latest = max(due, default=0.0)
         return latest > 1.5 and self._asked[codeword] < len(due), latest
+
+
+class CarefulCollector(ProductCollector):
+    """Holds out for a plan that hardly amplifies rounding, while more pieces are sure to come."""
+
+    def __init__(self, decoder: Decoder, limit: float) -> None:
+        super().__init__(decoder, min(limit, _SLIGHT_GAIN))
+        self._last_limit = limit
+
+    def enough(self, finished: int) -> bool:
+        if finished >= self._decoder.guaranteed and self._limit < self._last_limit:
+            self._limit = self._last_limit
+            self._changed = set(range(len(self.blocks))) - set(self.plans)
+        return super().enough(finished)

@@ -16,9 +16,9 @@ from codedla._checks import Array
 from codedla._errors import CodedlaError, DecodeError
 from codedla.codes import accuracy
 from codedla.drivers.matrix.checksum import Checksum, Sampler, row_weights
-from codedla.drivers.matrix.collector import ProductCollector, Staged
+from codedla.drivers.matrix.collector import CarefulCollector, ProductCollector, Staged
 from codedla.drivers.matrix.inquest import Inquest, Piece, Verdict
-from codedla.drivers.matrix.operations import Normal, Sketch
+from codedla.drivers.matrix.operations import Gram, Normal, Sketch, Term
 from codedla.drivers.matrix.product import Assignment, Product
 from codedla.drivers.matrix.worker import roundings
 from codedla.drivers.operands import row_norms, scaling
@@ -84,6 +84,7 @@ class FloatProduct(Product):
     # Where each row lies in that room, and in the plain pieces, if they do not lead them in order.
     _among_rooms: Array | None = None
     _among_replies: Array | None = None
+    _sparse = False
 
     def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
         demand = assignment.demand
@@ -194,6 +195,16 @@ class FloatProduct(Product):
         assert outcome is not None
         return outcome if isinstance(outcome, _Guess) else (self._corrected(call, outcome), 0.0)
 
+    def multiply_carefully(self, x: Array) -> Array:
+        if self._scales is None or self._always_double:  # it mixes no rows, or always does
+            return self.multiply(x)
+        dtypes = _Dtypes.of(self._dtype, x.dtype)
+        call = _Call(x, *self._request(x, dtypes.double), dtypes)
+        new = partial(CarefulCollector, self._decoder, self._limits[0])
+        outcome = self._crew.ask(self._order(call.request), new, partial(self._finish, call))
+        assert isinstance(outcome, np.ndarray | _Suspect)
+        return self._corrected(call, outcome) if isinstance(outcome, _Suspect) else outcome
+
     def sketch(self, sketch: Sketch) -> Array | None:
         if self._demand.errors or self._extreme(self._exponents):
             return None
@@ -211,14 +222,22 @@ class FloatProduct(Product):
         return self._crew.ask(sketch, partial(self._collector, form), finish)
 
     def normal(self, x: Array) -> Array | None:
-        traffic = self._layout.data_pieces * self.columns / self._demand.workers
-        if self._scales is not None or self._sampler.always or traffic > self.rows:
+        if self._layout.data_pieces * self.columns > self.rows * self._demand.workers:
+            return None  # the replies would be larger than two plain rounds'
+        return self._sum(Normal(x.astype(np.promote_types(self._dtype, x.dtype))))
+
+    def gram(self) -> Array | None:
+        if self._sparse or self._layout.data_pieces * self.columns > self.rows:
             return None
-        request = Normal(x.astype(np.promote_types(self._dtype, x.dtype)))
+        return self._sum(Gram(self.columns))
+
+    def _sum(self, request: Term) -> Array | None:
+        if self._scales is not None or self._sampler.always:
+            return None
 
         def finish(collector: ProductCollector) -> Array:
             assert collector.plain_pieces is not None
-            return request.joined(collector.plain_pieces)
+            return request.total(collector.plain_pieces)
 
         return self._crew.ask(request, partial(ProductCollector, self._decoder), finish)
 

@@ -1,6 +1,7 @@
 """What solvers ask of a worker's pieces in place of a plain product."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -65,8 +66,31 @@ class Sketch(Operation):
         return total
 
 
-class Normal(Operation):
-    """A piece's term of ``A^H (A x)``. It is not linear in the piece, so it needs plain copies."""
+class Term(Operation):
+    """A piece's term of a sum. It is not linear in the piece, so it needs plain copies."""
+
+    def keep(self, results: list[Array], result: Array) -> None:
+        results[:] = [self.total([*results, result])]
+
+    @np.errstate(all="ignore")  # the solvers look at the result's range
+    def total(self, terms: Iterable[Array]) -> Array:
+        return reduce(np.add, terms)
+
+
+class Gram(Term):
+    """Of ``A^H A``, for a dense matrix."""
+
+    def __init__(self, columns: int) -> None:
+        self.shape = columns, columns
+
+    def on(self, part: Any) -> Array:
+        rows = part.astype(np.promote_types(part.dtype, np.float64), copy=False)
+        with np.errstate(all="ignore"):
+            return rows.conj().T @ rows
+
+
+class Normal(Term):
+    """Of ``A^H (A x)``."""
 
     def __init__(self, x: Array) -> None:
         self.x = x
@@ -77,12 +101,9 @@ class Normal(Operation):
             return self._term(part)
         step = max(_LEAST_TILE_ROWS * self.shape[1], _TILE_ENTRIES // self.shape[0])
         tops = range(0, max(1, len(part)), step)
-        return self.joined([self._term(part[top : top + step]) for top in tops])
+        return self.total(self._term(part[top : top + step]) for top in tops)
 
     def _term(self, rows: Any) -> Array:
         if isinstance(rows, np.ndarray):
             rows = rows.astype(self.x.dtype, copy=False)
         return (rows.T @ (rows @ self.x).conj()).conj()
-
-    def joined(self, results: list[Array]) -> Array:
-        return reduce(np.add, results)

@@ -36,12 +36,20 @@ class Stored(ABC):
     def multiply(self, x: Array) -> Array:
         """Return ``A @ x`` for a 2-D x."""
 
+    def multiply_carefully(self, x: Array) -> Array:
+        """Likewise for doubles, but wait for spare pieces if they would lessen the rounding."""
+        return self.multiply(x)
+
     def sketch(self, sketch: Sketch) -> Array | None:
         """Return ``A @ sketch.matrix`` in double precision; or None if the workers cannot."""
         return None
 
     def normal(self, x: Array) -> Array | None:
         """Return ``A^H (A x)`` in one round, for a 2-D x of doubles; or None if that cannot be."""
+        return None
+
+    def gram(self) -> Array | None:
+        """Return ``A^H A`` in one round, in double precision; or None if that cannot be."""
         return None
 
     def watch(self, A: Operand) -> Callable[[Operand], bool]:

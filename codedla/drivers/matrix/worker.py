@@ -41,8 +41,9 @@ class Operation(ABC):
     @abstractmethod
     def on(self, part: Any) -> Array: ...
 
-    def joined(self, results: list[Array]) -> Array:
-        return np.concatenate(results)
+    def keep(self, results: list[Array], result: Array) -> None:
+        """Add a part's result to those that will be stacked."""
+        results.append(result)
 
 
 class MatrixBlock(DirectBlock):
@@ -57,15 +58,16 @@ class MatrixBlock(DirectBlock):
         return self._steps(request, wanted, _EXTRA_STEP_BYTES)
 
     def _steps(self, request: Any, pieces: list[int], least_bytes: int) -> Iterator[Step | None]:
-        special = isinstance(request, Operation)
-        join = request.joined if special else np.concatenate
         for piece in pieces:
             results: list[Array] = []
             for part in self._parts(self._place[piece], request, least_bytes):
                 if results:
                     yield None
-                results.append(request.on(part) if special else self._multiply(part, request))
-            value = results[0] if len(results) == 1 else join(results)
+                if isinstance(request, Operation):
+                    request.keep(results, request.on(part))
+                else:
+                    results.append(self._multiply(part, request))
+            value = results[0] if len(results) == 1 else np.concatenate(results)
             yield Step(piece, value, self._cost(piece), piece == pieces[-1])
 
     def _cost(self, piece: int) -> float:

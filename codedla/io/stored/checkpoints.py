@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from codedla._checks import Array
 from codedla.io.stored import archives
 
 FORMAT_VERSION = 2
@@ -41,10 +40,10 @@ def save(path: Path, problem: dict[str, Any], state: dict[str, Any]) -> None:
     archives.save(path, "checkpoint", FORMAT_VERSION, {"problem": problem}, state)
 
 
-def load(path: Path, problem: dict[str, Any]) -> dict[str, Array]:
+def load(path: Path, problem: dict[str, Any]) -> dict[str, Any]:
     about, state = archives.load(path, "checkpoint", FORMAT_VERSION)
     for name, value in problem.items():
         if (stored := about.get("problem", {}).get(name)) != value:
             was = "differs" if str(value).startswith("sha256:") else f"was {stored}, not {value}"
             raise ValueError(f"{path} is a checkpoint of another problem: its {name} {was}")
-    return state
+    return {name: value[()] for name, value in state.items()}

@@ -131,6 +131,9 @@ class PartsProduct(CopiesProduct):
     def sketch(self, sketch: Sketch) -> Array | None:
         return None if self._operators else super().sketch(sketch)
 
+    def gram(self) -> Array | None:
+        return None if self._operators else super().gram()
+
     def normal(self, x: Array) -> Array | None:
         if self._operators:
             self._runtime.follow_caller()
