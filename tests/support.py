@@ -30,15 +30,25 @@ def dense(A):
 
 def assert_product(y, A, x):
     """The promise: each entry is right against the norms of its row and the vector."""
+    product_check(A, x)(y)
+
+
+def product_check(A, x):
+    """Return `assert_product` as a function of y alone, for loops. It works out the answer once."""
     wide = np.result_type(A.dtype, x.dtype, np.float64)
-    A, x = dense(A).astype(wide), x.astype(wide)
-    assert y.shape == (len(A), *x.shape[1:])
-    bound = np.multiply.outer(np.linalg.norm(A, axis=1), np.linalg.norm(x, axis=0))
-    bound *= 1e-4 if y.dtype.char in "fF" else 1e-10
-    error = np.abs(y - A @ x)
-    assert (error <= bound).all(), (
-        f"{np.max(error / np.maximum(bound, 1e-300)):.3g} times the bound"
-    )
+    A, x = dense(A).astype(wide, copy=False), x.astype(wide)
+    expected = A @ x
+    norms = np.multiply.outer(np.linalg.norm(A, axis=1), np.linalg.norm(x, axis=0))
+
+    def check(y):
+        assert y.shape == expected.shape
+        bound = norms * (1e-4 if y.dtype.char in "fF" else 1e-10)
+        error = np.abs(y - expected)
+        assert (error <= bound).all(), (
+            f"{np.max(error / np.maximum(bound, 1e-300)):.3g} times the bound"
+        )
+
+    return check
 
 
 def normal(shape, dtype=np.float64, seed=0):
@@ -49,11 +59,11 @@ def normal(shape, dtype=np.float64, seed=0):
     return values.astype(dtype)
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=30, pause=0.002):
     end = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < end, "gave up waiting"
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import psutil
 import pytest
-from launching import mpiexec, unlaunched
+from launching import in_process, mpiexec, unlaunched
 from stopping import stop
 from support import ROOT, normal, until
 
@@ -33,6 +33,13 @@ def local(line, **options):
     return unlaunched("-m", "codedla", *line.split(), "--workers", 2, **options)
 
 
+def here(line, status=0):
+    """Run the command in this process, which has its imports already, and return its output."""
+    done = in_process(f"{line} --workers 2")
+    assert done.exit_code == status, done.output
+    return done.output
+
+
 def iterations():
     return int(checkpoints.load("c", {})["iterations"]) if os.path.exists("c") else 0
 
@@ -57,7 +64,7 @@ def test_illc1033_killed_and_resumed(data):
     ]:
 
         def interrupt(job, number=number, victims=victims, goal=iterations() + 300):  # noqa: B008
-            until(lambda: iterations() > goal, 60)
+            until(lambda: iterations() > goal, 60, pause=0.02)
             for process in victims(job):
                 process.send_signal(number)
 
@@ -106,8 +113,8 @@ def test_a_signal_ends_a_round_that_is_stuck():
 @pytest.mark.parametrize("method", ["lsqr", "lsmr", "cg", "gmres"])
 def test_stored_checkpoints_resume(method):
     shutil.copy(SAMPLES / f"checkpoint-1-{method}.npz", "c")
-    done = local(f"solve A.npy b.npy -o x.npy --method {method} --checkpoint c --resume")
-    assert "Going on from iteration 3" in done.stdout
+    output = here(f"solve A.npy b.npy -o x.npy --method {method} --checkpoint c --resume")
+    assert "Going on from iteration 3" in output
     np.testing.assert_allclose(np.load("A.npy") @ np.load("x.npy"), np.load("b.npy"), atol=1e-9)
 
 
@@ -128,13 +135,13 @@ def test_the_first_formats_recurrences_are_kept(method):
 def test_a_fit_resumes():
     line = "fit pets.csv --model logistic --one-hot coat --drop name --alpha 0.01 -o m"
     shutil.copy(SAMPLES / "checkpoint-1-fit.npz", "c")
-    refusal = local(f"{line} --alpha 0.5 --checkpoint c --resume", status=1).stderr
+    refusal = here(f"{line} --alpha 0.5 --checkpoint c --resume", status=1)
     assert "its alpha was 0.01, not 0.5" in refusal
-    output = local(f"{line} --checkpoint c --resume").stdout
+    output = here(f"{line} --checkpoint c --resume")
     assert "Going on from iteration 3" in output
     first = iterations()
     assert first > 3
-    local(f"{line} --checkpoint c --resume")  # from the optimum
+    here(f"{line} --checkpoint c --resume")  # from the optimum
     assert iterations() <= first + 1
 
 
@@ -149,5 +156,5 @@ def test_a_fit_resumes():
 def test_another_problem_is_refused(files, line, message):
     shutil.copy(SAMPLES / "checkpoint-1-lsqr.npz", "c")
     np.save("other.npy", np.ones(12))
-    assert message in local(f"solve {line} -o x.npy --checkpoint c", status=1).stderr
+    assert message in here(f"solve {line} -o x.npy --checkpoint c", status=1)
     assert (files / "c").read_bytes() == (SAMPLES / "checkpoint-1-lsqr.npz").read_bytes()

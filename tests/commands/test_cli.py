@@ -115,12 +115,15 @@ def test_only_the_root_speaks(files, line, status, message):
 
 @pytest.mark.launches
 @pytest.mark.real
-@pytest.mark.parametrize("name", ["west0479.mtx", "e05r0200.mtx.gz", "converted/well1850.npz"])
-def test_multiply_real_files_under_mpiexec(files, data, name):
+@pytest.mark.parametrize(
+    ("name", "ranks"), [("west0479.mtx", 9), ("e05r0200.mtx.gz", 4), ("converted/well1850.npz", 3)]
+)
+def test_multiply_real_files_under_mpiexec(files, data, name, ranks):
     path = data / "matrices" / name
     matrix = scipy.sparse.load_npz(path) if path.suffix == ".npz" else mmread(path)
     np.save("x.npy", x := normal(matrix.shape[1]))
-    assert mpiexec(9, "-m", "codedla", "multiply", path, "x.npy", "-o", "y.npy", "-q").stdout == ""
+    done = mpiexec(ranks, "-m", "codedla", "multiply", path, "x.npy", "-o", "y.npy", "-q")
+    assert done.stdout == ""
     assert_product(np.load("y.npy"), matrix, x)
 
 

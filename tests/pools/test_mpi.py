@@ -83,7 +83,7 @@ def test_a_guest_never_aborts(env):
 
 
 @pytest.mark.real
-def test_thousands_of_pools_and_matrices_leak_nothing():
+def test_many_pools_and_matrices_leak_nothing():
     assert program("churn", 3, seconds=240).stdout == "done\n"
 
 

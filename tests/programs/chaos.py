@@ -62,7 +62,8 @@ def main(pool):
     rounds, seed, kills = map(int, sys.argv[1:])
     pids, dice = worker_pids(pool), random.Random(seed)
     # (how often, matrix, vectors): requests and replies from bytes to 8 MB.
-    sparse = scipy.sparse.random_array((3000, 3000), density=0.002, random_state=0)
+    draws = np.random.default_rng(0)
+    sparse = scipy.sparse.random_array((3000, 3000), density=0.002, random_state=draws)
     cases = [
         (60, normal((64, 16)), 1),
         (15, normal((2000, 3000)).astype("f4"), 1),
@@ -74,7 +75,7 @@ def main(pool):
     ]
     work = []
     for _, A, vectors in cases:
-        x, A64 = normal((A.shape[1], vectors), A.dtype), dense(A).astype(float)
+        x, A64 = normal((A.shape[1], vectors), A.dtype), dense(A).astype(float, copy=False)
         bound = np.outer(np.linalg.norm(A64, axis=1), np.linalg.norm(x, axis=0))
         bound *= 1e-4 if A.dtype == "f4" else 1e-10
         # A repair would give the survivors more to hold, which would look like a leak.

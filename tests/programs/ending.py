@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mpi4py import MPI
 from stopping import stop
-from support import assert_product, normal, worker_pids
+from support import normal, product_check, worker_pids
 
 import codedla
 from codedla.pools.mpi.exit import ending
@@ -26,6 +26,7 @@ if (fault, end) == ("none", "main-raises"):  # the others spin in a barrier for 
 def main(pool):
     pids, A, x = worker_pids(pool), normal((50, 40_000)), normal(40_000)
     coded = codedla.CodedMatrix(pool, A, stragglers=2, adapt=False, pieces=1)
+    check = product_check(A, x)
     if fault in ("frozen", "wakes"):
         stop(pids[1:2])
     for number in range(100):
@@ -33,7 +34,7 @@ def main(pool):
             os.kill(os.getpid(), signal.SIGKILL)
         if fault.startswith("kill-") and number % 20 == 10 and number // 20 < int(fault[5:]):
             os.kill(pids[number // 20], signal.SIGKILL)
-        assert_product(coded @ x, A, x)
+        check(coded @ x)
     (folder / "last-answer").write_text(str(time.time()))
     if end == "main-raises":
         raise RuntimeError("main gave up")

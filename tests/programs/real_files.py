@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from support import FLOAT_CODES, assert_product, dense, frozen, normal, worker_pids
+from support import FLOAT_CODES, dense, frozen, normal, product_check, worker_pids
 
 import codedla
 from codedla.io.inputs import read_matrix
@@ -15,13 +15,14 @@ def main(pool):
     for number, path in enumerate(paths):
         A = dense(read_matrix(path))
         x = normal(A.shape[1])
+        check = product_check(A, x)
         for code in ("uncoded", *FLOAT_CODES):
             with codedla.CodedMatrix(pool, A, code=code, stragglers=2) as coded:
-                assert_product(coded @ x, A, x)
+                check(coded @ x)
                 with frozen(
                     [] if code == "uncoded" else [pids[number % 8], pids[(number + 3) % 8]]
                 ):
-                    assert_product(coded @ x, A, x)
+                    check(coded @ x)
     print(len(paths))
 
 
