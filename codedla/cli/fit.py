@@ -1,6 +1,5 @@
 """``codedla fit``."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,6 @@ import codedla
 from codedla.cli import options
 from codedla.cli.checkpointing import Checkpointer
 from codedla.cli.job import Job, Status, summary
-from codedla.cli.progress import progress
 from codedla.io.plurals import counted
 
 if TYPE_CHECKING:
@@ -24,7 +22,7 @@ _ESTIMATORS = {
 
 
 @click.command()
-@click.argument("data", type=options.PATH)
+@click.argument("data", type=options.PATH, nargs=-1, required=True)
 @click.option(
     "--model", "kind", type=click.Choice(list(_ESTIMATORS), case_sensitive=False), required=True
 )
@@ -34,11 +32,19 @@ _ESTIMATORS = {
     "--one-hot", multiple=True, metavar="COLUMNS", help="Take these as categories, or `all`."
 )
 @click.option("--drop", multiple=True, metavar="COLUMNS", help="Leave these out.")
+@click.option("--weights", metavar="COLUMN", help="Count each row so many times.")
+@click.option(
+    "--class-weight",
+    type=click.Choice(["balanced"], case_sensitive=False),
+    help="Give every class the same total weight.",
+)
 @click.option("--test", type=options.PATH, metavar="FILE", help="Score the model on this table.")
 @click.option("--alpha", default=0.0, show_default=True, help="The penalty's weight.")
 @click.option("--l1-ratio", default=0.0, show_default=True, help="The share of it that is L1.")
 @click.option("--intercept/--no-intercept", "fit_intercept", default=True, help="Fit an intercept.")
-@click.option("--solver", default="auto", help="cg, lbfgs, newton-cg, proximal, nesterov or gd.")
+@click.option(
+    "--solver", default="auto", help="newton, cg, lbfgs, newton-cg, proximal, nesterov or gd."
+)
 @click.option("--tol", type=float, help="The scaled gradient to stop at.")
 @click.option(
     "--max-iter",
@@ -53,115 +59,61 @@ _ESTIMATORS = {
 @options.emulate
 @options.pool
 def fit(
-    data: Path,
+    data: tuple[Path, ...],
     kind: str,
     output: Path,
     target: str | None,
     one_hot: tuple[str, ...],
     drop: tuple[str, ...],
+    weights: str | None,
+    class_weight: str | None,
     test: Path | None,
     **given: Any,
 ) -> None:
     """Fit a regression to the table DATA. COLUMNS are names or numbers, with commas between.
 
+    Several files count as one table. Then the workers read them, and the root does not.
+
     The status is 0 if fitted, 3 if not converged, 4 if stopped with a checkpoint, and 1 on failure.
     """
+    if class_weight is not None:
+        if kind != "logistic":
+            raise click.UsageError("--class-weight needs --model logistic")
+        given["class_weight"] = class_weight
     keeper = Checkpointer(given)
-    job = Job.take(given, inputs=(data, test), outputs=(output, keeper.path))
+    job = Job.take(given, inputs=(*data, test), outputs=(output, keeper.path))
 
     def work(pool: "Pool") -> Status:
         model = getattr(codedla.models, _ESTIMATORS[kind])(pool, **given)
-        import numpy as np
-
-        from codedla.io import inputs
-        from codedla.io.tables.encoding import Encoding
-        from codedla.models import targets
+        from codedla.cli import training
         from codedla.models.stored import StoredModel
+        from codedla.models.tables import Recipe
 
-        table = inputs.read_table(data, job.text)
-        encoding = Encoding.learn(table, target, one_hot, drop)
-        classes = targets.classes(table, encoding.target) if kind == "logistic" else None
-        if classes is not None:
-            classes.report_twins(table, encoding.target)
-        goal = "the label" if table.labelled and target is None else table.title(encoding.target)
-
-        def prepare(table: Any, places: Any) -> tuple[Any, Any]:
-            table.text_advice = "choose another --target, or --model logistic for classes"
-            y = targets.read(table, places[encoding.target], kind, classes)
-            table.text_advice = "take the column with --one-hot, or leave it out with --drop"
-            X = encoding.encode(table, places, y if classes is None else None)
-            for note in table.notes:
-                job.warn(note)
-            return X, y
-
-        sets = {"Training": prepare(table, encoding.columns)}
-        del table
-        if test is not None:
-            sets["Test"] = prepare(*encoding.align(inputs.read_table(test, job.text)))
-        X, y = sets["Training"]
-        size = f"{counted(len(y), 'row')} and {counted(X.shape[1], 'feature')}"
-        job.say(f"{data}: {size}, to predict {goal}.")
+        recipe = Recipe(kind, target, one_hot, drop, weights, job.text)
+        source = training.source(pool, data, recipe, digests=keeper.path is not None)
+        layout = source.layout
+        for note in source.notes:
+            job.warn(note)
+        held_out = None if test is None else training.held_out(job, recipe.read(test), layout)
+        size = f"{counted(source.rows, 'row')} and {counted(layout.encoding.features, 'feature')}"
+        job.say(f"{source.name}: {size}, to predict {source.goal}.")
         settings = {name: given[name] for name in ("alpha", "l1_ratio", "fit_intercept")}
-        state = keeper.begin(job, command="fit", model=kind, **settings, features=X, target=y)
-        iterations, converged, coef = _train(job, keeper, model, X, y, state)
-        intercept = np.atleast_1d(model.intercept_)
-        stored = StoredModel(kind, encoding, classes, coef, intercept, settings)
-        stored.save(output)
-        facts = f"in {iterations} iterations: objective {model.objective_:.10g}. Wrote {output}."
-        if converged:
-            job.say(f"Fitted {facts}")
-        else:
-            job.warn(f"Not converged {facts} A larger --alpha or --max-iter may help.")
-        for name, (X, y) in sets.items():
-            scores = targets.scores(kind, y, stored.expected(X @ coef.T))
-            job.say(f"{name}: {', '.join(f'{key} {value:.6g}' for key, value in scores.items())}.")
+        problem = settings | {"class_weight": class_weight} | source.identity
+        state = keeper.begin(job, command="fit", model=kind, **problem)
+        with training.trained(job, keeper, model, source, state) as done:
+            fitted = done.coef, done.intercept
+            stored = StoredModel(kind, layout.encoding, layout.classes, *fitted, settings)
+            stored.save(output)
+            objective = f"objective {model.objective_:.10g}"
+            facts = f"in {done.iterations} iterations: {objective}. Wrote {output}."
+            if done.converged:
+                job.say(f"Fitted {facts}")
+            else:
+                job.warn(f"Not converged {facts} A larger --alpha or --max-iter may help.")
+            job.say(f"Training: {done.scores(stored)}.")
+        if held_out is not None:
+            job.say(f"Test: {training.scores_here(*held_out, stored)}.")
         job.say(summary(pool))
-        return Status.DONE if converged else Status.NOT_CONVERGED
+        return Status.DONE if done.converged else Status.NOT_CONVERGED
 
     keeper.run(job, work)
-
-
-def _train(
-    job: Job, keeper: Checkpointer, model: Any, X: Any, y: Any, state: dict[str, Any] | None
-) -> tuple[int, bool, Any]:
-    """Return the iterations with those of earlier runs, whether it converged, and the weights."""
-    import numpy as np
-    from sklearn.exceptions import ConvergenceWarning
-
-    width = X.shape[1]
-    used = _columns_in_use(X)
-
-    def coefficients() -> Any:
-        found = np.atleast_2d(model.coef_)
-        coef = np.zeros((len(found), width))
-        coef[:, used] = found
-        return coef
-
-    before = int(state["iterations"]) if state else 0
-    model.max_iter = max(1, model.max_iter - before)
-    with progress("fit", job.quiet) as advance, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-
-        def seen(model: Any) -> None:
-            advance(f"iteration {before + model.n_iter_}")
-            coef = coefficients()
-            intercept = np.atleast_1d(model.intercept_)
-            keeper.offer(
-                {"iterations": before + model.n_iter_, "coef": coef, "intercept": intercept}
-            )
-
-        start = (state["coef"][:, used], state["intercept"]) if state else None
-        model._fit(X if isinstance(used, slice) else X[:, used], y, None, seen, start)
-    others = [each for each in caught if each.category is not ConvergenceWarning]
-    for each in others:
-        job.warn(str(each.message))
-    return before + model.n_iter_, len(others) == len(caught), coefficients()
-
-
-def _columns_in_use(X: Any) -> Any:
-    """Hashed features leave most columns empty, and a solver keeps many vectors of that width."""
-    import numpy as np
-
-    if isinstance(X, np.ndarray) or not 0 < X.nnz < X.shape[1] / 2:
-        return slice(None)
-    return np.unique(X.indices)

@@ -19,6 +19,8 @@ from codedla.models import parts
 from codedla.models.parts import Part
 from codedla.models.sums import Problem, Slab, Sums, by_column, slopes
 from codedla.pools import runtime
+from codedla.pools.pool import Pool
+from codedla.pools.team import Team
 
 _CODES = {
     "sums": NAMES,
@@ -28,7 +30,7 @@ _PART_ENTRIES = 2**16  # fewer than this cost more in Python than in arithmetic
 
 
 class Backend(NamedTuple):
-    pool: Any  # a pool, a team or None
+    pool: Any  # a Pool, a Team or None
     route: str  # the estimators' argument
     code: str
     stragglers: int
@@ -36,8 +38,8 @@ class Backend(NamedTuple):
 
     def checked(self) -> "Backend":
         """Return the backend with ``auto`` resolved."""
-        if self.pool is not None:
-            runtime.of(self.pool)
+        if not (self.pool is None or isinstance(self.pool, Pool | Team)):
+            raise TypeError(f"pool must be a pool, a Team or None, not {type(self.pool).__name__}")
         _checks.integer("stragglers", self.stragglers, 0)
         _checks.integer("slow_nodes", self.slow_nodes, 0)
         _checks.choice("route", self.route, ["auto", *_CODES])
@@ -56,7 +58,7 @@ class Backend(NamedTuple):
 
     @property
     def workers(self) -> int:
-        return 1 if self.pool is None else len(runtime.of(self.pool).places())
+        return 1 if self.pool is None else self.pool.workers
 
     @property
     def options(self) -> dict[str, Any]:

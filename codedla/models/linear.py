@@ -17,6 +17,7 @@ from codedla.models.rows import Rows
 from codedla.models.sums import Target
 from codedla.models.training import LinearModel
 from codedla.pools.pool import Pool
+from codedla.pools.team import Team
 
 _SHARED_DOC = """
 
@@ -113,7 +114,7 @@ class LogisticRegression(CheckedScore, ClassifierMixin, LinearModel):
 
     def __init__(
         self,
-        pool: Pool | None = None,
+        pool: Pool | Team | None = None,
         *,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,

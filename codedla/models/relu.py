@@ -19,6 +19,7 @@ from codedla.models.standard import moments, standardise
 from codedla.models.sums import Target
 from codedla.pools import hosts
 from codedla.pools.pool import Pool
+from codedla.pools.team import Team
 
 _MOST_UNKNOWNS = 8192  # the root factors a matrix of this size in every iteration
 _WORKING_ARRAYS = 40  # of shape (rows, patterns)
@@ -60,7 +61,7 @@ class ConvexReLURegressor(CheckedScore, RegressorMixin, PoolEstimator):
 
     def __init__(
         self,
-        pool: Pool | None = None,
+        pool: Pool | Team | None = None,
         *,
         alpha: float = 1e-3,
         patterns: int = 100,

@@ -1,7 +1,6 @@
-"""A table's target column as a model needs it, and scores against it."""
+"""A table's target column as a model needs it."""
 
 import numpy as np
-from sklearn import metrics
 
 from codedla._checks import Array
 from codedla.io.tables.encoding import Categories
@@ -10,14 +9,12 @@ from codedla.io.tables.table import Table
 _MOST_CLASSES = 1000
 
 
-def classes(table: Table, column: int) -> Categories:
-    found = Categories.of(table.labels(column))
+def check_classes(found: Categories, path: str, title: str) -> None:
     if not 2 <= len(found.values) <= _MOST_CLASSES:
         raise ValueError(
-            f"{table.path}: the target, {table.title(column)}, has {len(found.values)} distinct "
+            f"{path}: the target, {title}, has {len(found.values)} distinct "
             f"values, but logistic regression takes 2 to {_MOST_CLASSES} classes"
         )
-    return found
 
 
 def read(table: Table, column: int, kind: str, known: Categories | None) -> Array:
@@ -40,18 +37,3 @@ def read(table: Table, column: int, kind: str, known: Categories | None) -> Arra
             raise table.fault(row, column, f"{cause}, which has {', '.join(known.values[:12])}")
         table.notes.append(f"{table.path}: {cause}; {np.sum(codes < 0)} such rows count as errors")
     return codes
-
-
-def scores(kind: str, y: Array, expected: Array) -> dict[str, float]:
-    if kind == "logistic":
-        found = {"accuracy": float(np.mean(expected.argmax(axis=1) == y))}
-        if expected.shape[1] == 2 and set(y.tolist()) == {0, 1}:
-            found["AUC"] = metrics.roc_auc_score(y, expected[:, 1])
-        return found
-    found = {"RMSE": float(np.sqrt(np.mean((y - expected) ** 2)))}
-    if np.ptp(y) > 0 and np.isfinite(expected).all():
-        if kind == "linear":
-            found["R^2"] = metrics.r2_score(y, expected)
-        elif expected.min() > 0:
-            found["D^2"] = metrics.d2_tweedie_score(y, expected, power=1)
-    return found

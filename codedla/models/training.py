@@ -1,10 +1,10 @@
 """The course of a linear model's fit: look at the data, solve, and check the answer."""
 
+import contextlib
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from codedla.models.solvers import choice
 from codedla.models.standard import moments, standardise
 from codedla.models.sums import Problem, Target
 from codedla.pools.pool import Pool
+from codedla.pools.team import Team
 
 log = logging.getLogger("codedla")
 
@@ -55,11 +56,10 @@ class _Settings(NamedTuple):
 class LinearModel(PoolEstimator, ABC):
     warm_start = False  # for pickles that are older than it
     _categorical = False
-    _status = ""  # of the latest iteration, in words
 
     def __init__(
         self,
-        pool: Pool | None = None,
+        pool: Pool | Team | None = None,
         *,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
@@ -112,12 +112,8 @@ class LinearModel(PoolEstimator, ABC):
         ``(X, y, weights)``. So the parts can be file names. They should be of about equal size, and
         no fewer than the workers. The ``callback`` is as for `fit`.
         """
-        settings = self._settings(callback)
-        with loading(settings.backend, parts, load, self._categorical) as rows:
-            return self._fit_loaded(rows, settings, self._warm())
-
-    def _loading(self, given: Any, load: Any) -> AbstractContextManager[Rows]:
-        return loading(self._settings(None).backend, given, load, self._categorical)
+        with self._fitted_parts(parts, load, callback, self._warm()):
+            return self
 
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, callback: Callback, start: Model | None
@@ -130,13 +126,20 @@ class LinearModel(PoolEstimator, ABC):
         rows = HeldRows([whole]) if self.pool is None else SentRows(whole, settings.backend)
         return self._train(rows, census.take(rows), settings, start)
 
-    def _fit_loaded(self, rows: Rows, settings: _Settings, start: Model | None) -> Any:
-        found = census.take(rows)
-        self.n_features_in_ = found.features
-        self.__dict__.pop("feature_names_in_", None)
-        if found.names is not None:
-            self.feature_names_in_ = np.array(found.names, object)
-        return self._train(rows, found, settings, start)
+    @contextlib.contextmanager
+    def _fitted_parts(
+        self, given: Any, load: Any, callback: Callback, start: Model | None
+    ) -> Iterator[Rows]:
+        """Fit, and yield the rows while the workers still hold them."""
+        settings = self._settings(callback)
+        with loading(settings.backend, given, load, self._categorical) as rows:
+            found = census.take(rows)
+            self.n_features_in_ = found.features
+            self.__dict__.pop("feature_names_in_", None)
+            if found.names is not None:
+                self.feature_names_in_ = np.array(found.names, object)
+            self._train(rows, found, settings, start)
+            yield rows
 
     def _settings(self, callback: Callback) -> _Settings:
         backend = self._backend(self.route)
@@ -200,10 +203,9 @@ class LinearModel(PoolEstimator, ABC):
 
         def seen(x: Array) -> None:
             self.n_iter_ += 1
-            if settings.callback is None and not log.isEnabledFor(logging.INFO):
-                return
-            self._status = _status(f, x)
-            log.info("%s, iteration %d%s", type(self).__name__, self.n_iter_, self._status)
+            if settings.callback is not None or log.isEnabledFor(logging.INFO):
+                self._status = _status(f, x)
+                log.info("%s, iteration %d%s", type(self).__name__, self.n_iter_, self._status)
             if settings.callback is not None:
                 self._keep(*f.model(x))
                 try:

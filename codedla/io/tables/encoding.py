@@ -46,21 +46,21 @@ class Categories:
         ]
         return np.array(found)[labels.codes]
 
-    def report_twins(self, table: Table, column: int) -> None:
-        """Note values that differ only in how they were typed, and so may be meant as one."""
+    def twins(self, where: str) -> list[str]:
+        """Tell of values that differ only in how they were typed, and so may be meant as one."""
         first: dict[str, str] = {}
         twins = []
         for value in self.values:
             words = folded(unicodedata.normalize("NFKC", value)).rstrip(".").split()
             if (other := first.setdefault(" ".join(words), value)) != value:
                 twins.append(f"{other!r} and {value!r}")
-        if twins:
-            more = f", as do {len(twins) - 1} more" if twins[1:] else ""
-            table.notes.append(
-                f"{table.path}, {table.title(column)}: {twins[0]} differ only in case, spacing "
-                f"or a full stop{more}, and count as different categories; spell them alike if "
-                "they are one"
-            )
+        if not twins:
+            return []
+        more = f", as do {len(twins) - 1} more" if twins[1:] else ""
+        return [
+            f"{where}: {twins[0]} differ only in case, spacing or a full stop{more}, and count as "
+            "different categories; spell them alike if they are one"
+        ]
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,16 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, table: Table, target: str | None, one_hot: Sequence[str], drop: Sequence[str]
+        cls,
+        table: Table,
+        target: str | None,
+        one_hot: Sequence[str],
+        drop: Sequence[str],
+        weights: int | None = None,
     ) -> "Encoding":
+        """The column of ``weights`` is no feature, and so counts as dropped."""
         goal = table.width - 1 if target is None else table.find(target)
-        dropped = _listed(table, drop)
+        dropped = _listed(table, drop) | (set() if weights is None else {weights})
         if list(one_hot) == ["all"] and table.lookup("all") is None:
             hot = set(range(table.width)) - dropped - {goal}
         else:
@@ -87,7 +93,7 @@ class Encoding:
         if twice := (hot & dropped) | ({goal} & (hot | dropped)):
             raise ValueError(
                 f"{table.path}: {table.title(min(twice))} can be only one of the target, one-hot "
-                "and dropped"
+                f"and {'the weights' if min(twice) == weights else 'dropped'}"
             )
         if unnamed := set(table.unnamed()) - dropped - hot - {goal}:
             raise ValueError(
@@ -100,8 +106,6 @@ class Encoding:
             if name and column not in dropped:
                 table.lookup(name)  # a name that is there twice could not be found again
         categories = {column: Categories.of(table.labels(column)) for column in sorted(hot)}
-        for column, each in categories.items():
-            each.report_twins(table, column)
         return cls(table.names, table.width, table.from_zero, goal, sorted(dropped), categories)
 
     @property
