@@ -1,10 +1,12 @@
 import copy
+import difflib
 import os
 import random
+import re
 
 import numpy as np
 import pytest
-from launching import mpiexec, program, unlaunched
+from launching import NO_SHARED_MEMORY, mpiexec, program, unlaunched
 from support import ROOT, Calls, silent
 
 import codedla
@@ -252,12 +254,54 @@ def test_fifty_steps_with_frozen_workers():
     assert program("training", 5).stdout.split() == ["done"]
 
 
+def test_the_guide_shows_the_jobs_as_they_are():
+    def changed(name):
+        scripts = (ROOT / f"jobs/{name}_{kind}.py" for kind in ("ddp", "team"))
+        old, new = (path.read_text().split("parse_args()\n")[1].splitlines() for path in scripts)
+        return "\n".join(line.rstrip() for line in difflib.unified_diff(old, new, n=100))
+
+    guide = (ROOT / "docs/guides/pytorch.md").read_text()
+    cifar, gpt2 = re.findall(r"```diff\n(.*?)\n```", guide, re.S)
+    for name, shown in (("cifar", cifar), ("gpt2", gpt2)):
+        assert changed(name).endswith(shown)
+        assert changed(name).count("\n-") == f"\n{shown}".count("\n-")
+    assert max(f"\n{cifar}".count(f"\n{sign}") for sign in "+-") <= 8
+
+
+def write_images(folder):
+    records = np.random.default_rng(0).integers(0, 10, (24, 3073), np.uint8)
+    for name in ("data_batch_1.bin", "test_batch.bin"):
+        records.tofile(folder / name)
+
+
+def write_language_model(folder):
+    tokenizers, transformers = map(pytest.importorskip, ("tokenizers", "transformers"))
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"end": 0, "a": 1, "b": 2}, "end"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="end").save_pretrained(
+        folder
+    )
+    sizes = {"vocab_size": 3, "n_embd": 8, "n_layer": 1, "n_head": 1}
+    config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+
+
+@pytest.mark.launches
+@pytest.mark.real
+def test_on_a_team(tmp_path):
+    write_images(tmp_path)
+    write_language_model(tmp_path / "tiny")
+    (tmp_path / "text.txt").write_text("\n\n".join("a b " * (1 + i % 5) for i in range(13)))
+    env = {**NO_SHARED_MEMORY, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    printed = program("team_training", 5, cwd=tmp_path, env=env, seconds=280).stdout
+    assert printed.count("test accuracy") == 2
+    assert (tmp_path / "tuned" / "model.safetensors").exists()
+
+
 @pytest.mark.launches
 @pytest.mark.real
 def test_the_resnet_job(tmp_path):
-    records = np.random.default_rng(0).integers(0, 10, (24, 3073), np.uint8)
-    for name in ("data_batch_1.bin", "test_batch.bin"):
-        records.tofile(tmp_path / name)
+    write_images(tmp_path)
     arguments = [ROOT / "jobs/resnet20.py", ".", "--steps", 3, "--parts", 2, "--batch", 4]
     assert "test accuracy" in mpiexec(3, *arguments, cwd=tmp_path).stdout
     assert read_trace(tmp_path / "resnet20-trace.csv").shape == (3, 2)

@@ -12,8 +12,16 @@ from codedla.torch.training.tally import Doubt, Tally
 _EVERY = 16  # steps
 
 
-def is_due(step: int) -> bool:
-    return step % _EVERY == 0
+class Schedule:
+    """The first step and every 16th after it. A rank that jumps ahead has made the first too."""
+
+    def __init__(self) -> None:
+        self._first: int | None = None
+
+    def is_due(self, step: int) -> bool:
+        if self._first is None:
+            self._first = step
+        return (step - self._first) % _EVERY == 0
 
 
 @contextlib.contextmanager

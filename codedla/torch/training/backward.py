@@ -15,7 +15,7 @@ from codedla.drivers.sum.driver import CodedSum
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.pools.wire.digest import digest
-from codedla.torch.training import changes, gradients, reach, seeds
+from codedla.torch.training import audit, changes, gradients, reach, seeds
 from codedla.torch.training.batches import Batches
 from codedla.torch.training.feeds import BatchFeed, Feed, Part, load_part
 from codedla.torch.training.inventory import Inventory
@@ -125,6 +125,7 @@ class CodedBackward:
             code=code,
         )
         self.metrics: dict[str, float] = {}
+        self._schedule = audit.Schedule()
         self._said: set[str] = set()
         self._warn(_doubts_at_first(inventory, loss))
 
@@ -146,7 +147,8 @@ class CodedBackward:
             raise ValueError(
                 "the model's modules, shapes or dtypes have changed; make a new CodedBackward"
             )
-        order = Order(_checks.integer("step", step, 0), _scale(scaler, inventory.device))
+        step = _checks.integer("step", step, 0)
+        order = Order(step, _scale(scaler, inventory.device), self._schedule.is_due(step))
         for parameter in inventory.parameters:
             parameter.grad = None
         self._side.begin(inventory)

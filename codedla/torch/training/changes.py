@@ -117,7 +117,7 @@ def move_statistics(inventory: Inventory, drift: Array) -> None:
     flat.copy_each(reals, slots)
 
 
-def habit(first: Change, second: Change | None) -> Habit:
+def _habit(first: Change, second: Change | None) -> Habit:
     """Judge from one pass, and from two in a row."""
     if second is None or first.old.dtype == torch.bool:
         return Habit.SETS
@@ -132,18 +132,18 @@ def habit(first: Change, second: Change | None) -> Habit:
     return Habit.AVERAGES if real.is_floating_point() else Habit.SETS
 
 
-def describe(tensor: Tensor, change: Change | None, habit: Habit) -> Array:
+def describe(tensor: Tensor, change: Change | None, again: Change | None) -> Array:
     """Return a part's vote for the habit, and by entry: if it moved, how far, and that squared."""
     numbers = torch.zeros(
         len(Habit) + 3 * flat.real_size([tensor]), dtype=flat.real_dtype([tensor])
     )
     if change is not None:
-        numbers[habit] = 1
+        numbers[_habit(change, again)] = 1
         counts, steps, squares = numbers[len(Habit) :].view(3, -1)
         old, new = _wide(change.old), _wide(change.new)
         moved = _differing(old, new)
-        counts.copy_(torch.ones_like(moved) if habit == Habit.AVERAGES else moved)
-        steps.copy_(torch.where(counts > 0, new - _base(old), 0))
+        counts.copy_(moved)
+        steps.copy_(torch.where(moved, new - _base(old), 0))
         squares.copy_(steps.square().clamp(max=1e30))
     return numbers.numpy()
 
@@ -161,7 +161,9 @@ def merge(entries: Sequence[Entry], sums: Sequence[Array]) -> list[str]:
         if habit == Habit.SETS and (scatter > 1e-4 * counts * squares + 1e-12).any():
             disputed.append(entry.name)
         real, old = flat.as_real(entry.tensor.detach()), _wide(entry.tensor)
-        new = _base(old) + (steps if habit == Habit.COUNTS else steps / counts)
+        voters = float(numbers[: len(Habit)].sum())
+        divisor = {Habit.SETS: counts, Habit.AVERAGES: voters, Habit.COUNTS: 1}[habit]
+        new = _base(old) + steps / divisor
         new = (new if real.is_floating_point() else new.round()).view(real.shape).to(real)
         real.copy_(torch.where((counts > 0.5).view(real.shape).to(real.device), new, real))
     return disputed

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from codedla._checks import Array
 from codedla.torch.training import audit, changes, gradients, seeds
-from codedla.torch.training.changes import Change, Habit, Watch
+from codedla.torch.training.changes import Change, Watch
 from codedla.torch.training.feeds import Feed, Part
 from codedla.torch.training.inventory import Inventory
 from codedla.torch.training.loss import Loss, check_scalar, number
@@ -19,6 +19,7 @@ from codedla.torch.training.tally import Doubt, Tally
 class Order(NamedTuple):
     step: int
     scale: float  # a GradScaler's
+    thorough: bool  # whether to make the checks that cost too much for every step
     asked: tuple[int, ...] = ()  # in a second round: the tensors whose changes are wanted
 
 
@@ -34,8 +35,6 @@ class Passes:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._identity: list[Any] | None = None
-        self._habits: dict[int, Habit] = {}
-        self._steps_begun = 0
 
     def begin(self, inventory: Inventory) -> None:
         """Start a step, with the model as it is now."""
@@ -47,7 +46,6 @@ class Passes:
         self._watch.remember()
         self._changes: dict[int, dict[int, Change]] = {}  # by part
         self._checksum: int | None = None
-        self._steps_begun += 1
 
     def __call__(self, order: Order, part: Part) -> tuple[Array, ...]:
         """Return the gradient and the tally, or else the changes that are asked for."""
@@ -56,8 +54,13 @@ class Passes:
         if part.number not in self._changes:
             self._run(order, part)
         found, tensors = self._changes[part.number], self._inventory.tensors
+        again: dict[int, Change] = {}
+        # Integers go apart, or one that is rounded from a moving average could seem to count.
+        for floating in {change.new.is_floating_point() for change in found.values()}:
+            alike = {i: c for i, c in found.items() if c.new.is_floating_point() == floating}
+            again.update(self._repeated(order, part, alike))
         return tuple(
-            changes.describe(tensors[index], found.get(index), self._habits.get(index, Habit.SETS))
+            changes.describe(tensors[index], found.get(index), again.get(index))
             for index in order.asked
         )
 
@@ -72,8 +75,6 @@ class Passes:
                     self._pass(order, part, share, tally)
                     tally["statistics"] = share * self._watch.drift()
                     found.update(self._watch.changes())
-        if not found.keys() <= self._habits.keys():
-            self._learn_habits(order, part, found)
         tally["changed"][list(found)] = 1
         self._changes[part.number] = found
         return self._collector.numbers, tally.numbers
@@ -81,7 +82,7 @@ class Passes:
     def _inspect(self, order: Order, part: Part, tally: Tally) -> None:
         if part.stateful:
             tally.doubt(Doubt.STATEFUL)
-        if self._recipe.compares and audit.is_due(order.step):
+        if self._recipe.compares and order.thorough:
             tally["checksum"] = self.checksum()
 
     def checksum(self) -> int:
@@ -101,7 +102,7 @@ class Passes:
         self._watch.undo(found)
 
     def _pass(self, order: Order, part: Part, share: float, tally: Tally) -> None:
-        thorough = audit.is_due(order.step) or self._steps_begun == 1
+        thorough = order.thorough
         with (
             audit.noting_writes(self._inventory, self._watch.unwatched, tally, thorough),
             self._forward(order, part) as value,
@@ -150,15 +151,16 @@ class Passes:
         with torch.autocast(self._inventory.device.type, enabled=False):
             (total.to(torch.promote_types(total.dtype, torch.float32)) * scale).backward()
 
-    def _learn_habits(self, order: Order, part: Part, once: dict[int, Change]) -> None:
-        """Run the forward pass again after those changes, to tell a counter from the rest."""
+    def _repeated(self, order: Order, part: Part, once: dict[int, Change]) -> dict[int, Change]:
+        """Run the forward pass again after those changes, to tell a counter from the rest.
+
+        What it shows is not kept for later steps, since ranks that ran other parts would differ.
+        """
         tensors = self._inventory.tensors
         try:
             for index, change in once.items():
                 tensors[index].detach().copy_(change.new)
             with self._forward(order, part):
-                twice = self._watch.changes()
+                return {i: change for i, change in self._watch.changes().items() if i in once}
         finally:
             self._watch.undo(None)
-        for index, change in once.items():
-            self._habits.setdefault(index, changes.habit(change, twice.get(index)))

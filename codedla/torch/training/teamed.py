@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from codedla.torch.training import audit, devices, flat
+from codedla.torch.training import devices, flat
 from codedla.torch.training.inventory import Inventory
 from codedla.torch.training.passes import Order, Passes, Recipe
 from codedla.torch.training.tally import Tally
@@ -49,7 +49,7 @@ class Teamed:
 
     def doubts(self, order: Order, tally: Tally) -> list[str]:
         found = [] if self._same_data else [_OTHER_DATA]
-        if audit.is_due(order.step):
+        if order.thorough:
             usual = tally["checksum"] / tally["parts"]
             if abs(usual - self._passes.checksum()) > 1e-4:
                 found.append(_OTHER_WEIGHTS)
