@@ -35,7 +35,7 @@ parallel = DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=1e-4)
 schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.steps)
 
-for step in range(options.steps):
+for _ in range(options.steps):
     optimizer.zero_grad()
     loss(parallel, next(batches)).backward()
     nn.utils.clip_grad_norm_(model.parameters(), 5.0)
