@@ -46,6 +46,7 @@ nav:
       - guides/pytorch.md
       - guides/scikit-learn.md
       - guides/dask-joblib.md
+      - guides/map-reduce.md
       - guides/commands.md
       - guides/clusters.md
       - guides/adapting.md
@@ -61,6 +62,7 @@ nav:
       - reference/matrices.md
       - reference/sums.md
       - reference/maps.md
+      - reference/tasks.md
       - reference/models.md
       - reference/pytorch.md
       - reference/codes.md

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -279,6 +280,11 @@ def test_bad_arguments(three, executor):
         codedla.Executor(three, backups="no")
     with pytest.raises(ValueError, match="chunksize"):
         executor.map(abs, [1], chunksize=0)
+    for start in (codedla.Executor, lambda pool: codedla.map_reduce(pool, dict, max, [{}])):
+        for name, value, message in [("peers", [], "not a Team"), ("route", None, "stay running")]:
+            pretence = mock.patch.object(three._runtime, name, value)
+            with pretence, pytest.raises((TypeError, ValueError), match=message):
+                start(three)
     codedla.register_joblib()
     with pytest.raises(TypeError, match="needs a pool"):
         joblib.parallel_config(backend="codedla")

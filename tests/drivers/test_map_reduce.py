@@ -167,8 +167,8 @@ def test_the_trial_decides_between_machines(five, patient, monkeypatch):
     monkeypatch.setattr(trial, "LEAST_BYTES", 0)
     for seconds, code in [(60, "xor"), (1e-6, "uncoded")]:
 
-        def timed(*arguments, real=trial._time_letters, seconds=seconds):
-            return real(*arguments) and seconds
+        def timed(stages, routes, scale, real=trial._time_letters, seconds=seconds):
+            return real(stages, routes, scale) and (seconds if scale else 0)
 
         with mock.patch.object(trial, "_time_letters", timed):
             assert codedla.map_reduce(five, words, listed, PARTS) == WORDS

@@ -18,3 +18,11 @@ def test_the_example_jobs(tmp_path):
     done = mpiexec(3, ROOT / "jobs/word_count.py", "a", "b", cwd=tmp_path)
     assert done.stdout.startswith("3 to\n2 be\n1 not\n1 or\n")
     assert "99,999 records, in order" in mpiexec(4, ROOT / "jobs/sort.py", 99999).stdout
+
+
+def test_tasks_refuse_an_mpi_without_threads():
+    code = (
+        "import mpi4py, codedla; mpi4py.rc.thread_level = 'funneled'\n"
+        "codedla.run(lambda pool: codedla.Executor(pool).submit(int))"
+    )
+    assert "need MPI_THREAD_SERIALIZED" in mpiexec(2, "-c", code, status=None).stderr

@@ -16,7 +16,7 @@ from codedla.drivers.mapreduce import stages
 
 
 def tasks(pool):
-    A, x, large = normal((64, 16)), normal(16), normal(2**18)
+    A, x, large = normal((64, 16)), normal(16), normal(2**15)
     coded = codedla.CodedMatrix(pool, A, adapt=False)
     with codedla.Executor(pool) as executor:
         scaled = [executor.submit(np.multiply, large, n) for n in range(40)]
@@ -54,7 +54,7 @@ def grouping(pool, pids):
         sent = facts(pool)["packet_bytes"] + facts(pool)["plain_bytes"]
         load = sent / facts(pool)["intermediate_bytes"]
         assert abs(load / ((1 - copies / 8) / copies) - 1) < 0.15, (copies, load)
-    wide = [normal(2**17, seed=seed) for seed in range(8)]
+    wide = [normal(2**15, seed=seed) for seed in range(8)]
     for stage, code in zip(STAGES, ["xor", "xor", "uncoded", "uncoded"], strict=True):
         with struck([(stage, pids[2]), (stage, pids[5])]):
             runs = codedla.map_reduce(

@@ -29,15 +29,17 @@ def judge(stages: Stages, letters: Routes, packets: Routes) -> Verdict | None:
         return None
     if (plain := _time_letters(stages, letters, scale)) is None:
         return None
-    for share in (_SCREEN, 1.0):
-        if (coded := _time_packets(stages, packets, share * scale, _MARGIN * plain)) is None:
-            return Verdict(
-                False, "in a trial, packets through the root were no faster than letters"
-            )
-    assert coded is not None
-    return Verdict(
-        True, f"in a trial, packets through the root were {plain / coded:.1f} times as fast"
-    )
+    no_gain = Verdict(False, "in a trial, packets through the root were no faster than letters")
+    if _time_packets(stages, packets, _SCREEN * scale, _MARGIN * plain) is None:
+        return no_gain
+    if (coded := _time_packets(stages, packets, scale, _MARGIN * plain)) is None:
+        return no_gain
+    # Many letters have more latency than one round trip, and that will not grow with their sizes.
+    if (latency := _time_letters(stages, letters, 0.0)) is None:
+        return None
+    if coded > plain - latency:
+        return no_gain
+    return Verdict(True, f"in a trial, packets were {plain / coded:.1f} times as fast as letters")
 
 
 def _time_letters(stages: Stages, routes: Routes, scale: float) -> float | None:

@@ -53,6 +53,7 @@ def run(
         refusal = error
     link = MpiLink(duplicate(comm, max(settings.timeout, LEAST_START_TIMEOUT), owner))
     root = Root(link, settings)
+    root.any_thread = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
     root.members.launched = count  # they must be released even if nothing starts
     try:
         if refusal is not None:

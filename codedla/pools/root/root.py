@@ -65,6 +65,7 @@ class Root:
         self.errands = Dispatch(self)
         self._notices: set[str] = set()
         self.closed = False
+        self.any_thread = True  # may use the link, in its turn
         self.unfinished_exchanges = 0  # whose mail may never be read
         self.lock = threading.RLock()
         self.shield = Shield()

@@ -24,6 +24,11 @@ class Pump:
         self._surroundings = root.surroundings
 
     def submit(self, errand: Errand) -> None:
+        if not self._root.any_thread:
+            raise CodedlaError(
+                "tasks are moved by a thread, so they need MPI_THREAD_SERIALIZED, and MPI was "
+                "started with less; leave mpi4py.rc.thread_level alone"
+            )
         if not self._surroundings.are_current():
             self._surroundings = Surroundings.now()
         with self._guard:
