@@ -9,6 +9,7 @@ from support import (
     normal,
     resident,
     silent,
+    until,
     worker_pids,
 )
 
@@ -22,6 +23,12 @@ def main(pool):
     coded = [codedla.CodedMatrix(pool, A, stragglers=2, adapt=False) for A in (small, wide, tall)]
     x, long = normal(16), normal(2**20)
     expected = wide @ long
+
+    def all_have_joined():
+        assert_product(coded[0] @ x, small, x)
+        return not column(pool, "joining").any()
+
+    until(all_have_joined, 120)  # blocks that came late would look like a leak
     with frozen(pids[1:3]), counting_plans() as plans:
         for number in range(2000):
             if number == 400:
