@@ -59,6 +59,7 @@ nav:
       - guides/serverless.md
   - Reference:
       - reference/pools.md
+      - reference/teams.md
       - reference/matrices.md
       - reference/sums.md
       - reference/maps.md
@@ -81,11 +82,13 @@ nav:
       - performance/products.md
       - performance/learning.md
       - performance/serving.md
+      - performance/teams.md
       - performance/scaling.md
       - performance/planning.md
       - performance/kernels.md
   - Internals:
       - internals/architecture.md
       - internals/extending.md
+      - internals/teams.md
       - internals/mpi.md
       - internals/testing.md

@@ -2,7 +2,7 @@
 
     mpiexec -n 9 python jobs/embedded.py
 
-The ranks split into two teams. Each finds the largest eigenvalue of its own matrix on its own
+The ranks split into two groups. Each finds the largest eigenvalue of its own matrix on its own
 communicator, and then all ranks go on together.
 """
 
@@ -16,7 +16,7 @@ import codedla
 
 world = MPI.COMM_WORLD
 colour = world.rank % 2
-team = world.Split(colour)
+group = world.Split(colour)
 
 
 def largest_eigenvalue(pool: Any) -> float:
@@ -24,11 +24,11 @@ def largest_eigenvalue(pool: Any) -> float:
         return float(eigsh(coded, k=1)[0][0])
 
 
-# Every rank of the team calls run. Its rank 0 gets the value or the exception, the rest None.
+# Every rank of the group calls run. Its rank 0 gets the value or the exception, the rest None.
 try:
-    value = codedla.run(largest_eigenvalue, comm=team)
+    value = codedla.run(largest_eigenvalue, comm=group)
 except (ValueError, codedla.CodedlaError) as error:
-    print(f"team {colour} failed: {error}", flush=True)
+    print(f"group {colour} failed: {error}", flush=True)
     world.Abort(1)  # given a comm, ending the job is the caller's decision
 values = world.gather(value)
 if world.rank == 0:

@@ -35,6 +35,7 @@ def run(
     emulate: ArrayLike | None = None,
     grace: float | None = None,
     trace: str | os.PathLike[str] | None = None,
+    everywhere: bool = False,
 ) -> T | None:
     """Call ``main(pool)`` on the root, while the other ranks serve as the pool's workers.
 
@@ -60,11 +61,13 @@ def run(
         The seconds to wait for a silent worker at the end. The default is CODEDLA_GRACE, or 2.
     trace : path, optional
         Write each worker's time in each round here, as CSV, for `codedla.stragglers.plan`.
+    everywhere : bool
+        Every rank returns a copy of ``main``'s value, or raises its exception.
 
     Returns
     -------
     object
-        What ``main`` returned, on the root; None on the other ranks.
+        What ``main`` returned, on the root; None on the other ranks, unless ``everywhere``.
 
     Examples
     --------
@@ -95,7 +98,7 @@ def run(
     outer = _running
     _running = True
     try:
-        return job.run(main, comm, workers, check)
+        return job.run(main, comm, workers, check, everywhere)
     finally:
         _running = outer
 

@@ -18,7 +18,7 @@ import time
 import numpy as np
 from stopping import place_in_mpi, stop
 
-STRAGGLERS = 2
+STRAGGLERS = int(os.environ.get("STRAGGLERS", "2"))
 STALL_SECONDS = 10
 
 

@@ -11,7 +11,7 @@ from mpi4py import MPI
 from codedla import _checks
 from codedla._errors import CodedlaError
 from codedla.pools import hosts
-from codedla.pools.mpi import launcher
+from codedla.pools.mpi import launcher, outcomes
 from codedla.pools.mpi.exit import ending
 from codedla.pools.mpi.link import MpiLink, single_copy
 from codedla.pools.pool import Pool
@@ -30,6 +30,7 @@ def run(
     comm: MPI.Intracomm | None,
     workers: int | None,
     check: Callable[[int, int], Settings],
+    everywhere: bool,
 ) -> T | None:
     """``check(workers, launched)`` checks the other arguments. Only the root calls it."""
     owner = comm is None
@@ -41,8 +42,8 @@ def run(
         raise ValueError(text)
     ending.begin(owner)
     if comm.rank != ROOT:
-        _serve(MpiLink(duplicate(comm, math.inf, owner)), owner)
-        return None
+        outcome = _serve(MpiLink(duplicate(comm, math.inf, owner)), owner)
+        return outcomes.unsealed(outcome) if outcome else None
 
     count = comm.size - 1
     refusal = None
@@ -55,29 +56,42 @@ def run(
     root = Root(link, settings)
     root.any_thread = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
     root.members.launched = count  # they must be released even if nothing starts
+    outcome = b""
     try:
-        if refusal is not None:
-            raise refusal
-        root.start(count)
-        if not single_copy():
-            machine = hosts.here().machine
-            link.credited = {
-                w + 1 for w, place in root.members.places.items() if place.machine == machine
-            }
-        with hosts.limited_threads(root.members.threads[ROOT]):
-            value = main(Pool(root))
+        try:
+            if refusal is not None:
+                raise refusal
+            value = _lead(main, root, link)
+        finally:
+            root.stop()
+        root.failures.raise_last()
+        outcome = outcomes.of_value(value) if everywhere else b""
+    except BaseException as error:
+        outcome = outcomes.of_error(error) if everywhere else b""
+        raise
     finally:
-        _release(root, link, owner)
-    root.failures.raise_last()
+        _release(root, link, owner, outcome)
     return value
 
 
-def _serve(link: MpiLink, owner: bool) -> None:
+def _lead(main: Callable[[Pool], T], root: Root, link: MpiLink) -> T:
+    root.start(link.comm.size - 1)
+    if not single_copy():
+        machine = hosts.here().machine
+        link.credited = {
+            w + 1 for w, place in root.members.places.items() if place.machine == machine
+        }
+    with hosts.limited_threads(root.members.threads[ROOT]):
+        return main(Pool(root))
+
+
+def _serve(link: MpiLink, owner: bool) -> bytes:
+    """Return the outcome that the root has sent, if any."""
     worker = Worker(link)
     if not single_copy():
         link.credited = range(1, link.comm.size)
     try:
-        clean = worker.serve()
+        clean, outcome = worker.serve()
     except BaseException as error:  # or the root would take this rank for a straggler
         link.send(ROOT, Death(f"it left codedla.run by {error!r}", crashed=True), urgent=True)
         ending.keep(ending.Unfinished(link, owner, finish=Finish(abort=False)))
@@ -86,6 +100,7 @@ def _serve(link: MpiLink, owner: bool) -> None:
     for message in worker.unread():
         unfinished.note(ROOT, message)
     _let_go(link, clean, unfinished)
+    return outcome
 
 
 def checked(comm: object) -> MPI.Intracomm:
@@ -135,22 +150,19 @@ def duplicate(
     return own
 
 
-def _release(root: Root, link: MpiLink, owner: bool) -> None:
-    try:
-        root.stop()
-    finally:
-        silent = root.members.silent()
-        clean = not (silent or root.unfinished_exchanges)
-        for worker in (*root.members.gone, *silent):
-            link.send(worker + 1, Release(clean), urgent=worker in silent)
-        if silent:
-            log.warning(
-                "%s did not stop within %g s%s",
-                root.members.names(silent),
-                root.settings.grace,
-                "; if that lasts, the job will be ended at exit with MPI_Abort" if owner else "",
-            )
-        _let_go(link, clean, ending.Unfinished(link, owner, {w + 1 for w in silent}))
+def _release(root: Root, link: MpiLink, owner: bool, outcome: bytes) -> None:
+    silent = root.members.silent()
+    clean = not (silent or root.unfinished_exchanges)
+    for worker in (*root.members.gone, *silent):
+        link.send(worker + 1, Release(clean, outcome), urgent=worker in silent)
+    if silent:
+        log.warning(
+            "%s did not stop within %g s%s",
+            root.members.names(silent),
+            root.settings.grace,
+            "; if that lasts, the job will be ended at exit with MPI_Abort" if owner else "",
+        )
+    _let_go(link, clean, ending.Unfinished(link, owner, {w + 1 for w in silent}))
 
 
 def _let_go(link: MpiLink, clean: bool, unfinished: ending.Unfinished) -> None:

@@ -75,7 +75,7 @@ class _Slot:
     def __init__(self) -> None:
         self.promised = self.chosen = NONE
         self.accepted: tuple[int, Any] = NONE, None
-        self.offered: tuple[int, Any] = NONE, None  # the last that came, even if it was refused
+        self.offered: tuple[int, Any] = NONE, None  # the newest that came, even if it was refused
         self.bid: _Bid | None = None
         self.decided = False
 
@@ -202,10 +202,11 @@ class Agreement:
             self.propose(promise.round, bid.witnesses, bid.inherited[1])
 
     def _on_accept(self, slot: _Slot, chair: int, accept: Accept, answer: Any) -> None:
-        slot.offered = accept.ballot, answer
+        if accept.ballot > slot.offered[0]:
+            slot.offered = accept.ballot, answer
         if accept.ballot >= slot.promised:
             slot.promised = accept.ballot
-            slot.accepted = slot.offered
+            slot.accepted = accept.ballot, answer
             vote = Vote(accept.round, accept.ballot)
             if chair == self._rank:
                 self._on_vote(slot, chair, vote)
@@ -228,7 +229,8 @@ class Agreement:
             self._settle_if_chosen(vote.round, slot)
 
     def _settle_if_chosen(self, number: int, slot: _Slot) -> None:
-        if not slot.decided and slot.chosen != NONE and slot.offered[0] == slot.chosen:
+        """Every ballot from the chosen one on has the same answer."""
+        if not slot.decided and NONE < slot.chosen <= slot.offered[0]:
             self._settle(number, slot, slot.offered[1])
 
     def _settle(self, number: int, slot: _Slot, answer: Any) -> None:

@@ -21,8 +21,8 @@ from codedla.pools.wire import channels, payloads
 from codedla.pools.wire.payloads import Payload
 from codedla.pools.work import Added
 
-_LEAST_BYTES = 2**16  # smaller pieces are quicker sent to the chair
-_LEAST_SLICE_BYTES = 2**14
+LEAST_BYTES = 2**16  # smaller pieces are quicker sent to the chair
+LEAST_SLICE_BYTES = 2**14
 
 
 class Form(NamedTuple):
@@ -37,7 +37,7 @@ class Form(NamedTuple):
         arrays = _arrays(value)
         if not all(type(a) is np.ndarray and not a.dtype.hasobject for a in arrays):
             return None
-        if sum(a.nbytes for a in arrays) < _LEAST_BYTES:
+        if sum(a.nbytes for a in arrays) < LEAST_BYTES:
             return None
         return cls(tuple((a.shape, a.dtype) for a in arrays), type(value) is not tuple)
 
@@ -46,7 +46,7 @@ class Form(NamedTuple):
         return sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.arrays)
 
     def most_adders(self) -> int:
-        return self.nbytes // _LEAST_SLICE_BYTES
+        return self.nbytes // LEAST_SLICE_BYTES
 
     def spans(self, index: int, count: int) -> list[slice]:
         """Return one of so many slices of each flattened array."""
@@ -58,11 +58,21 @@ class Form(NamedTuple):
         return [((span.stop - span.start,), dtype) for span, (_, dtype) in pairs]
 
 
+class Division(NamedTuple):
+    """Who adds what."""
+
+    accept: Accept
+    form: Form
+    groups: list[list[int]]  # of pieces
+    holders: dict[int, int]  # by piece
+    adders: list[int]
+
+
 class _Exchange:
     """One attempt's, on one rank. Its messages come in any order."""
 
     def __init__(self) -> None:
-        self.plan: Plan | None = None
+        self.plan: Division | None = None
         self.minutes: Minutes | None = None
         self.slices: dict[int, list[Array]] = {}  # by piece: the bytes of each array's
         self.subtotals: dict[int, tuple[memoryview, bool]] = {}  # by adder, and if it overflowed
@@ -92,17 +102,18 @@ class Exchanges:
         if self._open:
             self._open = {k: each for k, each in self._open.items() if k >= before}
 
-    def start(self, plan: Plan, minutes: Minutes) -> None:
+    def start(self, plan: Division, minutes: Minutes) -> None:
+        message, payload = Plan(*plan.accept[:2]), payloads.pack(plan)
         for rank in self._others:
-            self._courier.send(rank, plan, None, minutes)
-        self.hear(Delivery(self._rank, plan, [], minutes))
+            self._courier.send(rank, message, payload, minutes)
+        self.hear(Delivery(self._rank, message, payload, minutes))
 
     def hear(self, delivery: Delivery) -> None:
         sender, message, payload, minutes = delivery
         exchange = self._open.setdefault(message.round, defaultdict(_Exchange))[message.ballot]
         if type(message) is Plan:
-            exchange.plan, exchange.minutes = message, minutes
-            self._scatter(exchange, message)
+            exchange.plan, exchange.minutes = payloads.unpack(payload), minutes
+            self._scatter(exchange, exchange.plan)
         elif type(message) is Slices:
             arrays = payloads.unpack(payload)
             each = len(arrays) // len(message.pieces)
@@ -117,9 +128,9 @@ class Exchanges:
         if len(exchange.subtotals) == len(plan.adders):
             self._conclude(exchange, plan)
 
-    def _scatter(self, exchange: _Exchange, plan: Plan) -> None:
+    def _scatter(self, exchange: _Exchange, plan: Division) -> None:
         mine = [piece for piece, holder in plan.holders.items() if holder == self._rank]
-        if not mine or plan.round != self._courier.passed or not self.pieces:
+        if not mine or plan.accept.round != self._courier.passed or not self.pieces:
             return  # in the latter cases, it has left the round
         flat = [[array.reshape(-1) for array in _arrays(self.pieces[piece])] for piece in mine]
         count = len(plan.adders)
@@ -134,10 +145,10 @@ class Exchanges:
                 exchange.slices.update(zip(mine, slices, strict=True))
             else:
                 payload = payloads.pack([array for arrays in slices for array in arrays])
-                message = Slices(plan.round, plan.ballot, mine)
+                message = Slices(*plan.accept[:2], mine)
                 self._courier.send(plan.adders[index], message, payload)
 
-    def _add(self, exchange: _Exchange, plan: Plan) -> None:
+    def _add(self, exchange: _Exchange, plan: Division) -> None:
         forms = plan.form.of_slices(plan.adders.index(self._rank), len(plan.adders))
         (memory,) = payloads.allocate([channels.length(forms)])
         overflows: list[str] = []
@@ -148,16 +159,17 @@ class Exchanges:
                 _sum([_sum(group) if len(group) > 1 else group[0] for group in groups], total)
         exchange.slices.clear()
         exchange.subtotals[self._rank] = memory, bool(overflows)
+        message = Subtotal(*plan.accept[:2], bool(overflows))
         for rank in self._others:
-            self._courier.send(rank, Subtotal(plan.round, plan.ballot, bool(overflows)), [memory])
+            self._courier.send(rank, message, [memory])
 
-    def _conclude(self, exchange: _Exchange, plan: Plan) -> None:
+    def _conclude(self, exchange: _Exchange, plan: Division) -> None:
         assert exchange.minutes is not None
-        del self._open[plan.round][plan.ballot]
+        del self._open[plan.accept.round][plan.accept.ballot]
         subtotals, overflows = zip(*(exchange.subtotals[r] for r in plan.adders), strict=True)
         label = memoryview(pickle.dumps((plan.form, any(overflows))))
-        chair = plan.ballot % (len(self._others) + 1)
-        self._deliver(chair, Accept(*plan.accept), Answer(exchange.minutes, [label, *subtotals]))
+        chair = plan.accept.ballot % (len(self._others) + 1)
+        self._deliver(chair, plan.accept, Answer(exchange.minutes, [label, *subtotals]))
 
 
 def forms_of(values: list[Any]) -> list[Form] | None:

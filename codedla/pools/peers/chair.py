@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from codedla import _lateness
 from codedla._errors import CodedlaError, DecodeError, WorkerError
 from codedla.pools.peers import calls
-from codedla.pools.peers.allreduce import Form
+from codedla.pools.peers.allreduce import Division, Form
 from codedla.pools.peers.calls import Call, Terms
 from codedla.pools.peers.member import Member
 from codedla.pools.peers.messages import (
@@ -16,7 +16,6 @@ from codedla.pools.peers.messages import (
     Kind,
     Minutes,
     Pieces,
-    Plan,
     Resend,
     Stage,
     Wanted,
@@ -61,7 +60,7 @@ class Attempt:
         self._enough = False
         self._stale = True  # the collector has had pieces since it was last asked
         self.proposed = False
-        self.plan: Plan | None = None
+        self.plan: Division | None = None
 
     @property
     def mixed(self) -> bool:
@@ -206,7 +205,7 @@ class Attempt:
         first = number % len(adders)  # if some are not needed, they take turns
         adders = sorted((adders[first:] + adders[:first])[: form.most_adders()])
         accept = member.agreement.announce(number, self.witnesses())
-        self.plan = Plan(number, self.ballot, tuple(accept), form, groups, holders, adders)
+        self.plan = Division(accept, form, groups, holders, adders)
         member.exchanges.start(self.plan, self._minutes(Kind.SLICES))
 
     def _minutes(self, kind: Kind) -> Minutes:

@@ -81,15 +81,10 @@ class Resend(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """It comes with the minutes of the answer that it leads to."""
+    """It comes with an `allreduce.Division`, and the minutes of the answer that it leads to."""
 
     round: int
     ballot: int
-    accept: tuple[Any, ...]
-    form: Any
-    groups: list[list[int]]  # of pieces
-    holders: dict[int, int]  # by piece
-    adders: list[int]
 
 
 class Slices(NamedTuple):

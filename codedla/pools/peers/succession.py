@@ -5,9 +5,10 @@ These clocks decide only how long a round takes. A rank may take over at any tim
 
 import math
 
+from codedla.pools.peers.allreduce import Division
 from codedla.pools.peers.calls import Terms
 from codedla.pools.peers.member import Member
-from codedla.pools.peers.messages import Ask, Plan, Status
+from codedla.pools.peers.messages import Ask, Status
 
 _SHARE = 0.25  # of its wait so far: how much longer a rank waits before it asks the chair again
 
@@ -83,7 +84,7 @@ class Succession:
         self._alarm = now + self._position() * self._reply()
         return self._alarm
 
-    def watch_exchange(self, plan: Plan, now: float) -> float | list[int]:
+    def watch_exchange(self, plan: Division, now: float) -> float | list[int]:
         """As the chair: return when to be called again, or the ranks that have stalled it."""
         member = self._member
         needed = {*plan.holders.values(), *plan.adders}

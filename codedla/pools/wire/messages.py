@@ -195,6 +195,7 @@ class Bye(NamedTuple):
 
 class Release(NamedTuple):
     clean: bool  # everyone said Bye, so nothing is in flight
+    outcome: bytes = b""  # of ``main``, if all ranks are to have it
 
 
 class Leaving(NamedTuple):

@@ -54,8 +54,8 @@ class Worker:
         self._blocks: dict[int, Block] = {}
         self._channels: dict[int, dict[int, PlannedShare]] = {}  # by key and number
 
-    def serve(self) -> bool:
-        """Obey the root until it releases us. Return whether nothing is left in flight."""
+    def serve(self) -> Release:
+        """Obey the root until it releases us."""
         self._link.send(ROOT, Hello(hosts.here()))
         with contextlib.ExitStack() as limits:
             limits.enter_context(np.errstate(all="ignore"))  # workers print nothing
@@ -82,7 +82,7 @@ class Worker:
         self._link.send(ROOT, Bye())
         while not isinstance(message := self._inbox.take()[0], Release):
             pass
-        return message.clean
+        return message
 
     def unread(self) -> list[Any]:
         return [message for message, _ in self._inbox.unread]
