@@ -1,4 +1,4 @@
-"""The compiled kernels beside their fastest peers, on one thread.
+"""The compiled kernels beside their fastest peers on one thread, and then on two threads.
 
 A "pass" is one in-place ``x *= c`` over the same array.
 """
@@ -6,6 +6,8 @@ A "pass" is one in-place ``x *= c`` over the same array.
 import math
 import statistics
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 import fht_cpu
 import flint
@@ -16,6 +18,7 @@ from harness import at_least, at_most, header, row, side_by_side
 
 import codedla
 from codedla.codes import FiniteReedSolomon, Polar, RandomMDS, ReedSolomon
+from codedla.codes.code import Code
 
 SHAPES = [(16, 2**20), (256, 2**16), (1024, 2**12), (16384, 256)]
 random = np.random.default_rng(0)
@@ -64,7 +67,7 @@ def vectors() -> None:
 
 def columns() -> None:
     header("in-place `fwht` down the columns of", "times faster than fht-cpu", "passes")
-    for shape, passes in zip(SHAPES, (1.5, 2.2, 3.1, 4.2), strict=True):
+    for shape, passes in zip(SHAPES, (1.5, 2.2, 2.5, 2.5), strict=True):
         x = random.integers(-1, 2, shape).astype(float)
         np.testing.assert_array_equal(codedla.fwht(x, 0), fht_cpu.fht(x.copy(), 0, num_threads=1))
         calls = [
@@ -89,7 +92,7 @@ def numpy_polar(y: np.ndarray, known: np.ndarray, data: np.ndarray, found: list)
     return np.concatenate([a + b, a - b])
 
 
-def polar_pattern(code: Polar) -> list[int]:
+def decodable_pattern(code: Code) -> list[int]:
     while not code.decodable(known := sorted(random.permutation(code.n)[code.n // 4 :].tolist())):
         pass
     return known
@@ -97,7 +100,7 @@ def polar_pattern(code: Polar) -> list[int]:
 
 def polar_case(n: int, length: int, passes: float) -> None:
     code, data = Polar(n, n // 2), random.standard_normal((n // 2, length))
-    coded, known = code.encode(data), polar_pattern(code)
+    coded, known = code.encode(data), decodable_pattern(code)
     blocks = {index: coded[index] for index in known}
     mask, places = np.isin(np.arange(n), known), np.isin(np.arange(n), code._parts[0].places)
 
@@ -118,13 +121,13 @@ def polar() -> None:
     header(
         "polar decode, rate 1/2, a quarter erased", "times faster than NumPy", "the kernel's passes"
     )
-    for shape, passes in zip(SHAPES, (2.5, 4.5, 6.5), strict=False):
+    for shape, passes in zip(SHAPES, (2.5, 4, 4), strict=False):
         polar_case(*shape, passes)
     header("polar decode of scalar replies, with planning", "ms", "ns for each n log2 n")
     for n in (256, 1024, 4096, 16384, 65536):
         code, data = Polar(n, n // 2), random.standard_normal(n // 2)
         coded = code.encode(data)
-        blocks = {index: coded[index] for index in polar_pattern(code)}
+        blocks = {index: coded[index] for index in decodable_pattern(code)}
         np.testing.assert_allclose(code.decode(blocks), data, atol=1e-9)
         (seconds,) = side_by_side([lambda code=code, blocks=blocks: code.decode(blocks)])
         row(f"n = {n}", 1e3 * seconds, 1e9 * seconds / (n * math.log2(n)))
@@ -203,6 +206,35 @@ def finite() -> None:
     row("(1024, 768), blocks of 1,024", *(at_least(peer / ours, 5) for peer in peers))
 
 
+def threads_case(name: str, call: Callable[[], np.ndarray]) -> None:
+    blas = threadpoolctl.ThreadpoolController()
+
+    def twenty_calls(count: int) -> np.ndarray:
+        with blas.limit(limits=count):
+            for _ in range(19):
+                call()
+            return call()
+
+    np.testing.assert_array_equal(twenty_calls(1).copy(), twenty_calls(2))
+    one, two = side_by_side([partial(twenty_calls, 1), partial(twenty_calls, 2)], turns=15)
+    row(name, 1e3 * one / 20, at_least(one / two, 1.6))
+
+
+def threads() -> None:
+    header("on 8 MiB", "ms on one thread", "times faster on two")
+    for shape, axis in (((2**20,), 0), ((256, 4096), 0), ((1024, 1024), 1)):
+        x, out = random.standard_normal(shape), np.empty(shape)
+        transform = partial(codedla.fwht, x, axis, out=out, workers=-1)
+        threads_case(f"`fwht` of {shape}, axis {axis}", transform)
+    for code in (ReedSolomon(16, 12), RandomMDS(64, 48), Polar(64, 32), FiniteReedSolomon(64, 48)):
+        data = random.integers(0, 65537, (code.k, 2**20 // code.n))
+        data = data if isinstance(code, FiniteReedSolomon) else data.astype(float)
+        coded = code.encode(data)
+        blocks = {index: coded[index] for index in decodable_pattern(code)}
+        threads_case(f"`{code}.encode`", partial(code.encode, data))
+        threads_case(f"`{code}.decode`", partial(code.decode, blocks))
+
+
 if __name__ == "__main__":
     import sys
 
@@ -210,7 +242,7 @@ if __name__ == "__main__":
 
     numba.set_num_threads(1)
     warnings.filterwarnings("ignore", "Array is not F-contiguous")
-    parts = {f.__name__: f for f in (against_numpy, vectors, columns, polar, real, finite)}
+    parts = {f.__name__: f for f in (against_numpy, vectors, columns, polar, real, finite, threads)}
     with threadpoolctl.threadpool_limits(1):
         for name in sys.argv[1:] or parts:
             parts[name]()

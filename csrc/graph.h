@@ -1,16 +1,11 @@
-/* A graph of weighted sums, which the planners build and which compiles to a schedule. */
+/* A graph of weighted sums, which the planners build and which compiles to a schedule or a program. */
 #ifndef CDL_GRAPH_H
 #define CDL_GRAPH_H
 
 #include "kernels.h"
 
+/* In place of a node, these say that a value is known to be zero, or is unknown. */
 enum { CDL_ZERO = -1, CDL_UNKNOWN = -2 };
-
-/* A multiple of a node; or, by its node, known to be zero, or unknown. */
-typedef struct {
-    int64_t node;
-    double weight;
-} cdl_value;
 
 /* Nodes below `inputs` are the inputs. Node v sums term[start[v]] up to term[start[v + 1]]. */
 typedef struct {
@@ -31,6 +26,10 @@ cdl_value cdl_graph_close(cdl_graph *graph);
  * scratch reused. */
 int cdl_graph_compile(const cdl_graph *graph, const cdl_value *results, int64_t outputs,
                       cdl_schedule *schedule);
+
+/* The program for `results`, none of which is zero. Each sum must have two terms, with weights
+ * that a float holds exactly. */
+int cdl_graph_program(const cdl_graph *graph, const cdl_value *results, int64_t outputs, cdl_program *program);
 
 /* Zeroed memory, also for a count of zero. */
 void *cdl_zeros(int64_t count, int64_t size);

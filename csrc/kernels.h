@@ -51,6 +51,26 @@ typedef struct {
     double *weight;
 } cdl_schedule;
 
+/* A multiple of a node of a graph, or of a slot. */
+typedef struct {
+    int64_t node;
+    double weight;
+} cdl_value;
+
+/* Sets the slot `target`, which may be one of the sources, to their weighted sum. */
+typedef struct {
+    uint32_t target, source[2];
+    float weight[2];
+} cdl_operation;
+
+/* A schedule works on rows where they lie, which suits a decoder that reads each once or twice. A
+ * program copies the inputs to its first slots, runs `count` operations, and copies results out. */
+typedef struct {
+    int64_t inputs, outputs, slots, count;
+    cdl_operation *operation;
+    cdl_value *result;
+} cdl_program;
+
 /* The integers modulo a prime below 2^31, with a root of unity of order `size`, a power of 2. */
 typedef struct {
     uint32_t prime;
@@ -64,8 +84,8 @@ typedef struct {
     void (*hadamard)(const cdl_block *block, const cdl_block *next);
     /* out[i] = sum over j of weights[i * inputs + j] * in[j]. */
     int (*combine)(const double *weights, cdl_rows rows);
-    /* Run a schedule. */
     int (*replay)(const cdl_schedule *schedule, cdl_rows rows);
+    int (*run)(const cdl_program *program, cdl_rows rows);
 } cdl_real_kernels;
 
 /* One instruction set's build of every vectorised kernel. */
@@ -93,15 +113,17 @@ void cdl_hadamard(const cdl_real_kernels *kernels, void *out, const void *in, in
 int cdl_combine(const cdl_real_kernels *kernels, const double *weights, int64_t runs, cdl_rows rows,
                 int threads);
 int cdl_replay(const cdl_real_kernels *kernels, const cdl_schedule *schedule, cdl_rows rows, int threads);
+int cdl_run(const cdl_real_kernels *kernels, const cdl_program *program, cdl_rows rows, int threads);
 void cdl_copy(cdl_rows rows, int threads);
 
 /* Planners. `input_of[i]` is the input that holds symbol i, or -1 if it is erased. Each
- * returns CDL_OK and a schedule to free, or an error. */
+ * returns CDL_OK and a plan to free, or an error. */
 void cdl_schedule_free(cdl_schedule *schedule);
+void cdl_program_free(cdl_program *program);
 
 /* Successive decoding of x = H u, where `output_of[i]` is the output for u[i], or -1 if u[i]
  * is frozen to zero. */
-int cdl_polar_plan(cdl_schedule *schedule, int64_t size, const int64_t *input_of, int64_t inputs,
+int cdl_polar_plan(cdl_program *program, int64_t size, const int64_t *input_of, int64_t inputs,
                    const int64_t *output_of, int64_t outputs);
 
 /* Peeling. Equation e says that the sum of weight[t] * symbol[member[t]] is zero, for t from

@@ -57,7 +57,7 @@ static int decode(planner *plan, cdl_value *y, int64_t first, int64_t size, cdl_
     return 1;
 }
 
-int cdl_polar_plan(cdl_schedule *schedule, int64_t size, const int64_t *input_of, int64_t inputs,
+int cdl_polar_plan(cdl_program *program, int64_t size, const int64_t *input_of, int64_t inputs,
                    const int64_t *output_of, int64_t outputs)
 {
     planner plan = {.output_of = output_of,
@@ -74,7 +74,7 @@ int cdl_polar_plan(cdl_schedule *schedule, int64_t size, const int64_t *input_of
             plan.data_before[i + 1] = plan.data_before[i] + (output_of[i] >= 0);
         }
         status = decode(&plan, y, 0, size, y + size)
-                     ? cdl_graph_compile(&plan.graph, plan.results, outputs, schedule)
+                     ? cdl_graph_program(&plan.graph, plan.results, outputs, program)
                      : CDL_UNDECODABLE;
     }
     cdl_graph_free(&plan.graph);

@@ -1,5 +1,4 @@
 /* Shares the kernels on rows among threads, a range of columns to each. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "threads.h"
@@ -15,6 +14,7 @@ typedef struct {
     int64_t parts;
     const cdl_real_kernels *kernels;
     const cdl_schedule *schedule;
+    const cdl_program *program;
     const double *weights;
     int64_t runs;
 } division;
@@ -64,6 +64,19 @@ int cdl_replay(const cdl_real_kernels *kernels, const cdl_schedule *schedule, cd
     int64_t parts = count_parts(rows.last, threads);
     division all = {.rows = rows, .parts = parts, .kernels = kernels, .schedule = schedule};
     return cdl_share(replay_part, &all, parts, threads);
+}
+
+static int run_part(void *context, int64_t index)
+{
+    const division *all = context;
+    return all->kernels->run(all->program, part(all->rows, index, all->parts));
+}
+
+int cdl_run(const cdl_real_kernels *kernels, const cdl_program *program, cdl_rows rows, int threads)
+{
+    int64_t parts = count_parts(rows.last, threads);
+    division all = {.rows = rows, .parts = parts, .kernels = kernels, .program = program};
+    return cdl_share(run_part, &all, parts, threads);
 }
 
 /* A task is a range of the rows laid end to end, so that few threads fault in the same page. */

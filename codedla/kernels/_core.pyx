@@ -13,7 +13,10 @@ cdef extern from "kernels.h" nogil:
         CDL_NO_MEMORY
 
     ctypedef struct cdl_schedule:
-        int64_t inputs, outputs
+        pass
+
+    ctypedef struct cdl_program:
+        pass
 
     ctypedef struct cdl_peeling:
         pass
@@ -39,9 +42,11 @@ cdef extern from "kernels.h" nogil:
                       double, int)
     int cdl_combine(const cdl_real_kernels *, const double *, int64_t, cdl_rows, int)
     int cdl_replay(const cdl_real_kernels *, const cdl_schedule *, cdl_rows, int)
+    int cdl_run(const cdl_real_kernels *, const cdl_program *, cdl_rows, int)
     void cdl_copy(cdl_rows, int)
     void cdl_schedule_free(cdl_schedule *)
-    int cdl_polar_plan(cdl_schedule *, int64_t, const int64_t *, int64_t, const int64_t *, int64_t)
+    void cdl_program_free(cdl_program *)
+    int cdl_polar_plan(cdl_program *, int64_t, const int64_t *, int64_t, const int64_t *, int64_t)
     int cdl_peeling_plan(cdl_schedule *, int64_t, const int64_t *, int64_t, int64_t,
                          const int64_t *, const int64_t *, const double *, const int64_t *, int64_t)
     void cdl_peel_trials(uint64_t *, int64_t, const int64_t *, const int64_t *)
@@ -170,19 +175,28 @@ def copy(out, rows, int64_t nbytes, int threads):
 
 
 cdef class Schedule:
+    """Peeling's steps, or else a polar code's program."""
+
     cdef cdl_schedule steps
+    cdef cdl_program program
+    cdef int64_t inputs, outputs
+    cdef bint polar
 
     def __dealloc__(self):
         cdl_schedule_free(&self.steps)
+        cdl_program_free(&self.program)
 
     def replay(self, out, rows, int64_t length, int real_size, int threads=1):
-        cdef Rows target = Rows(out, self.steps.outputs, length * real_size, True)
-        cdef Rows source = Rows(rows, self.steps.inputs, length * real_size, False)
+        cdef Rows target = Rows(out, self.outputs, length * real_size, True)
+        cdef Rows source = Rows(rows, self.inputs, length * real_size, False)
         cdef cdl_rows both = whole(target, source, length)
         cdef const cdl_real_kernels *chosen = kernels(real_size)
         cdef int status
         with nogil:
-            status = cdl_replay(chosen, &self.steps, both, threads)
+            if self.polar:
+                status = cdl_run(chosen, &self.program, both, threads)
+            else:
+                status = cdl_replay(chosen, &self.steps, both, threads)
         checked(status)
 
 
@@ -190,9 +204,10 @@ def polar_plan(const int64_t[::1] input_of, int64_t inputs, const int64_t[::1] o
                int64_t outputs):
     cdef Schedule schedule = Schedule()
     cdef int status
+    schedule.inputs, schedule.outputs, schedule.polar = inputs, outputs, True
     with nogil:
         status = cdl_polar_plan(
-            &schedule.steps, input_of.shape[0], &input_of[0], inputs, &output_of[0], outputs
+            &schedule.program, input_of.shape[0], &input_of[0], inputs, &output_of[0], outputs
         )
     return schedule if checked(status) == CDL_OK else None
 
@@ -201,6 +216,7 @@ def peeling_plan(const int64_t[::1] input_of, int64_t inputs, const int64_t[::1]
                  const int64_t[::1] member, const double[::1] weight, const int64_t[::1] wanted):
     cdef Schedule schedule = Schedule()
     cdef int status
+    schedule.inputs, schedule.outputs = inputs, wanted.shape[0]
     with nogil:
         status = cdl_peeling_plan(
             &schedule.steps, input_of.shape[0], &input_of[0], inputs, start.shape[0] - 1,

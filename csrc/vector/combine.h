@@ -5,9 +5,14 @@
 #define TILE_VECTORS (REGISTERS >= 32 ? 4 : 2)
 #define TILE_WIDTH (TILE_VECTORS * LANES)
 
-/* One register tile. The first of a strip reads `in` and fills `panel`; the rest read that. */
+#ifndef CDL_PLACES
+#define CDL_PLACES
+/* A tile's place in its strip. The first of several reads `in` and fills a panel for the others. */
+enum { ONLY, FIRST, LATER };
+#endif
+
 INLINE void TYPED(tile)(void *const *out, void *const *in, REAL *panel, const REAL *weights,
-                        int64_t k, int64_t at, int rows, int first)
+                        int64_t k, int64_t at, int rows, int place)
 {
     VECTOR sum[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int i = 0; i < rows; i++)
@@ -17,10 +22,11 @@ INLINE void TYPED(tile)(void *const *out, void *const *in, REAL *panel, const RE
         const REAL *row = (const REAL *)in[j] + at;
         UNROLL for (int v = 0; v < TILE_VECTORS; v++)
         {
-            if (first) {
+            if (place != LATER) {
                 /* The hardware follows too few streams to fetch k rows ahead by itself. */
                 PREFETCH(row + v * LANES, 512);
-                AT(panel + v * LANES) = x[v] = AT(row + v * LANES);
+                x[v] = AT(row + v * LANES);
+                if (place == FIRST) AT(panel + v * LANES) = x[v];
             } else
                 x[v] = AT(panel + v * LANES);
         }
@@ -28,18 +34,23 @@ INLINE void TYPED(tile)(void *const *out, void *const *in, REAL *panel, const RE
             UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum[i][v] += weights[i * k + j] * x[v];
     }
     UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < TILE_VECTORS; v++) AT((REAL *)out[i] + at + v * LANES) = sum[i][v];
+        UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+        {
+            REAL *target = (REAL *)out[i] + at + v * LANES;
+            if (place == ONLY) PREFETCH(target, 512);
+            AT(target) = sum[i][v];
+        }
 }
 
 INLINE void TYPED(any_tile)(void *const *out, void *const *in, REAL *panel, const REAL *weights,
-                            int64_t k, int64_t at, int64_t rows, int first)
+                            int64_t k, int64_t at, int64_t rows, int place)
 {
-    if (rows == 1) TYPED(tile)(out, in, panel, weights, k, at, 1, first);
-    else if (rows == 2) TYPED(tile)(out, in, panel, weights, k, at, 2, first);
-    else if (rows == 3) TYPED(tile)(out, in, panel, weights, k, at, 3, first);
-    else if (rows == 4) TYPED(tile)(out, in, panel, weights, k, at, 4, first);
-    else if (rows == 5) TYPED(tile)(out, in, panel, weights, k, at, 5, first);
-    else TYPED(tile)(out, in, panel, weights, k, at, TILE_ROWS, first);
+    if (rows == 1) TYPED(tile)(out, in, panel, weights, k, at, 1, place);
+    else if (rows == 2) TYPED(tile)(out, in, panel, weights, k, at, 2, place);
+    else if (rows == 3) TYPED(tile)(out, in, panel, weights, k, at, 3, place);
+    else if (rows == 4) TYPED(tile)(out, in, panel, weights, k, at, 4, place);
+    else if (rows == 5) TYPED(tile)(out, in, panel, weights, k, at, 5, place);
+    else TYPED(tile)(out, in, panel, weights, k, at, TILE_ROWS, place);
 }
 
 FUNCTION int TYPED(combine)(const double *exact, cdl_rows rows)
@@ -60,11 +71,16 @@ FUNCTION int TYPED(combine)(const double *exact, cdl_rows rows)
     if (!panel) return CDL_NO_MEMORY;
     REAL *weights = panel + TILE_WIDTH * k;
     for (int64_t i = 0; i < m * k; i++) weights[i] = (REAL)exact[i];
-    for (int64_t next = rows.first; next < rows.last; next += TILE_WIDTH) {
-        int64_t at = CDL_MIN(next, rows.last - TILE_WIDTH); /* the last strip overlaps the one before */
-        TYPED(any_tile)(out, in, panel, weights, k, at, m, 1);
+    /* Strips after the first are aligned in the first row, and so usually in all. The second and
+     * the last may overlap the one before. */
+    int64_t skew = (uintptr_t)((REAL *)in[0] + rows.first) % VECTOR_BYTES / sizeof(REAL);
+    if (rows.last - rows.first < 16 * TILE_WIDTH) skew = 0;
+    for (int64_t next = rows.first - skew; next < rows.last; next += TILE_WIDTH) {
+        int64_t at = CDL_MIN(CDL_MAX(next, rows.first), rows.last - TILE_WIDTH);
+        if (m <= TILE_ROWS) TYPED(any_tile)(out, in, panel, weights, k, at, m, ONLY);
+        else TYPED(tile)(out, in, panel, weights, k, at, TILE_ROWS, FIRST);
         for (int64_t i = TILE_ROWS; i < m; i += TILE_ROWS)
-            TYPED(any_tile)(out + i, in, panel, weights + i * k, k, at, m - i, 0);
+            TYPED(any_tile)(out + i, in, panel, weights + i * k, k, at, m - i, LATER);
     }
     free(panel);
     return CDL_OK;

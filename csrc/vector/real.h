@@ -6,9 +6,10 @@ typedef REAL_INDEX TYPED(indices) __attribute__((vector_size(VECTOR_BYTES)));
 
 #include "combine.h"
 #include "hadamard.h"
+#include "program.h"
 #include "replay.h"
 
-static const cdl_real_kernels TYPED(kernels) = {TYPED(hadamard), TYPED(combine), TYPED(replay)};
+static const cdl_real_kernels TYPED(kernels) = {TYPED(hadamard), TYPED(combine), TYPED(replay), TYPED(run)};
 
 #undef AT
 #undef VECTOR
