@@ -110,7 +110,9 @@ class SumBlock:
     def _plain(self, x: Any, weights: Weights) -> Total:
         total = None
         for chunk in weights:
-            total = summands.add(total, (yield from self._total(x, self._chunks[chunk])))
+            term = yield from self._total(x, self._chunks[chunk])
+            needs_no_copy = total is None and len(self._chunks[chunk]) > 1
+            total = term if needs_no_copy else summands.add(total, term)
         return total
 
     def _weighted(self, x: Any, weights: Weights) -> Generator[float, None, Weighted | None]:

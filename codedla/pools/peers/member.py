@@ -143,6 +143,10 @@ class Member:
         seconds = _REPLY_SECONDS * max(1, self._crowd / 2) + self._crowd * nbytes / _BYTES_A_SECOND
         return math.ldexp(seconds, min(attempt, 8))
 
+    def speaks(self, spare: int) -> bool:
+        """Say whether to warn of a wait that all share. Some do, though one too many is frozen."""
+        return self.rank < spare + 2
+
     def silent_since(self, when: float, ranks: Iterable[int]) -> list[int]:
         return [r for r in ranks if r != self.rank and self.courier.heard_at[r] < when]
 

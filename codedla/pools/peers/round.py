@@ -144,6 +144,8 @@ class Round:
                 patience = Patience.for_round(timeout, usual, self._start)
             else:
                 patience = Patience.for_set_up("set-up", timeout)
+            if not member.speaks(self._terms.spare):
+                patience.hush()
             self._vigil = Vigil(
                 member, patience, lambda: self.awaited() or self._succession.awaited
             )

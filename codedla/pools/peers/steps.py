@@ -72,7 +72,10 @@ class Steps:
         if self._loop is None:
             self._unpark_all()
         if self._holding_up():
-            self._wait("a rank whose history of answers is full", has_room, self._holding_up)
+            patience = self._patience("a rank whose history of answers is full")
+            if not member.speaks(self.last.spare):
+                patience.hush()
+            self._wait(patience, has_room, self._holding_up)
         return member.history.overflowing(member.gone())
 
     def loop(
@@ -148,7 +151,7 @@ class Steps:
             offered = max(self._replies.values(), default=-1) >= number
             return offered and len(unheard()) <= max(self.last.spare, len(member.dead))
 
-        self._wait("rejoining", enough, unheard)
+        self._wait(self._patience("rejoining"), enough, unheard)
         if max(self._replies.values()) == number:
             return None
         taken = self._fetch(number)
@@ -173,14 +176,19 @@ class Steps:
                 check_at = called + _DONOR_SECONDS
             return self._taken is not None
 
-        self._wait("rejoining", arrived, lambda: tried[-1:])
+        self._wait(self._patience("rejoining"), arrived, lambda: tried[-1:])
         taken, self._taken = self._taken, None
         assert taken is not None
         return taken
 
-    def _wait(self, what: str, done: Callable[[], bool], awaited: Callable[[], list[int]]) -> None:
+    def _patience(self, what: str) -> Patience:
+        return Patience(what, self._member.settings.timeout, WARN_SECONDS)
+
+    def _wait(
+        self, patience: Patience, done: Callable[[], bool], awaited: Callable[[], list[int]]
+    ) -> None:
         member = self._member
-        vigil = Vigil(member, Patience(what, member.settings.timeout, WARN_SECONDS), awaited)
+        vigil = Vigil(member, patience, awaited)
         while not done():
             vigil.check(time.monotonic())
             time.sleep(_NAP_SECONDS)  # or pings and their replies would take the late rank's time

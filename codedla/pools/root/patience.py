@@ -1,6 +1,7 @@
 """How long the root waits, and when it says so."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -28,6 +29,9 @@ class Patience:
     @classmethod
     def for_round(cls, timeout: float, usual_seconds: float, start: float) -> "Patience":
         return cls("a round", timeout, max(WARN_SECONDS, 3 * usual_seconds), start)
+
+    def hush(self) -> None:
+        self._warn_after = math.inf
 
     def next_word(self) -> float:
         """Return when `left` will first warn or raise."""
