@@ -61,6 +61,7 @@ nav:
       - reference/pools.md
       - reference/teams.md
       - reference/matrices.md
+      - reference/solvers.md
       - reference/sums.md
       - reference/maps.md
       - reference/tasks.md
@@ -80,6 +81,7 @@ nav:
   - Performance:
       - performance/index.md
       - performance/products.md
+      - performance/solvers.md
       - performance/learning.md
       - performance/serving.md
       - performance/teams.md

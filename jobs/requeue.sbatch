@@ -6,7 +6,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 #
-# sbatch jobs/requeue.sbatch solve A.mtx b.npy -o x.npy      (or fit, with its arguments)
+# sbatch jobs/requeue.sbatch solve A.mtx b.npy -o x.npy      (or svd or fit, with its arguments)
 # Load your MPI module and activate the virtual environment before you submit, or here.
 #
 # A minute before the time limit, Slurm signals this script. codedla then saves its state and

@@ -79,7 +79,7 @@ def solve(
 
     def work(pool: "Pool") -> Status:
         from codedla.io import outputs
-        from codedla.linalg import least_squares, operators, systems
+        from codedla.linalg import adapters, least_squares, systems
         from codedla.linalg.control import Control
         from codedla.linalg.problem import Problem
 
@@ -101,7 +101,7 @@ def solve(
         with progress("set-up", job.quiet) as advance:
             coded = codedla.CodedMatrix(pool, matrix, adjoint=fits, progress=advance, **given)
         del matrix, arrays
-        problem = Problem(operators.of(coded), vector, guess)
+        problem = Problem(adapters.of(coded), vector, guess)
         with matrices.following(job, keeper, name) as seen:
             control = Control(rtol, maxiter=max_iter, state=state, seen=seen)
             if fits:

@@ -56,7 +56,7 @@ def svd(
 
     def work(pool: "Pool") -> Status:
         from codedla.io import outputs
-        from codedla.linalg import operators, spectra
+        from codedla.linalg import adapters, spectra
         from codedla.linalg.control import Control
 
         matrix = matrices.read(job, a)
@@ -69,7 +69,7 @@ def svd(
         del matrix
         with matrices.following(job, keeper, "svd") as seen:
             control = Control(rtol, maxiter=max_iter, state=state, seen=seen)
-            found = spectra.singular(operators.of(coded), k, control)
+            found = spectra.singular(adapters.of(coded), k, control)
         for place, values in zip(paths, found.answer, strict=True):
             if place is not None:
                 outputs.write_matrix(place, values)

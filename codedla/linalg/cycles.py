@@ -3,6 +3,7 @@
 A *cycle* runs until the recurrence claims success. If the true residual disagrees, another cycle
 starts from it, and its claims are multiplied by the *doubt*: how far out they were at its start.
 A right-hand side that is *finished*, whether solved or stuck, takes no part in later cycles.
+Rounding can ruin x on a singular system, so one that stalls gets the *best* x that was seen.
 """
 
 import numpy as np
@@ -48,17 +49,24 @@ class Cycles:
                 continue
             state, relative = self._next_cycle(state, reached)
             if spent or state["finished"].all():
-                return Outcome(
-                    x=state["x"],
-                    relative=relative,
-                    judged=state["judged"],
-                    fitted=state["fitted"],
-                    converged=state["judged"] <= self._enough,
-                    iterations=control.iterations,
-                    stalled=not spent,
-                    method=method.name,
-                    preconditioner=preconditioner,
-                )
+                return self._outcome(state, relative, not spent)
+
+    def _outcome(self, state: State, relative: Array, stalled: bool) -> Outcome:
+        x: Array = state["x"]
+        judged: Array = state["judged"]
+        converged = judged <= self._enough
+        worse = ~converged & (state["least"] < relative / 2) & stalled
+        return Outcome(
+            x=np.where(worse, state["best"], x),
+            relative=np.where(worse, state["least"], relative),
+            judged=np.where(worse, state["least"], judged),
+            fitted=state["fitted"] & ~worse,
+            converged=converged,
+            iterations=self._control.iterations,
+            stalled=stalled,
+            method=self._method.name,
+            preconditioner=state["preconditioner"] or None,
+        )
 
     def _first(self) -> State:
         method, stored, count = self._method, self._control.state, self._b.shape[1]
@@ -68,13 +76,15 @@ class Cycles:
             "doubt": np.ones(count),
             "fitted": np.zeros(count, bool),
             "finished": np.zeros(count, bool),
+            "best": np.zeros((self._A.shape[1], count)),
+            "least": norms(self._b),
         }
         if stored is not None and "method" not in stored:
             return method.from_first_format(stored) | verdicts
         if stored is not None and stored["method"] == method.name:
             # The tolerance may have changed, so what was finished is judged afresh.
             judged = np.where(stored["finished"], np.inf, stored["judged"])
-            return stored | {"judged": judged, "finished": verdicts["finished"]}
+            return verdicts | stored | {"judged": judged, "finished": verdicts["finished"]}
         if (x := self._problem.x0) is not None:
             return verdicts | method.start(x, self._b - self._A @ x, {})
         x = np.zeros((self._A.shape[1], count), self._b.dtype)
@@ -103,15 +113,18 @@ class Cycles:
         settled = (judged <= self._enough) & (reached | (judged > before / 2))
         stuck = ~(judged < 0.999 * before)
         finished = state["finished"] | (judged <= self._aim) | settled | stuck
+        relative = norms(residual)
         verdicts = {
             "x": x,
+            "best": np.where(relative < state["least"], x, state["best"]),
+            "least": np.minimum(relative, state["least"]),
             "judged": np.where(state["finished"], before, judged),
             "fitted": np.where(state["finished"], state["fitted"], fitted),
             "finished": finished,
         }
         if finished.all():
-            return state | verdicts, norms(residual)
+            return state | verdicts, relative
         fresh = method.start(x, residual * ~finished, state)
         doubt = np.clip(over(judged, fresh["estimate"]), 1.0, _MOST_DOUBT)
         verdicts["doubt"] = np.where(reached, _MARGIN * doubt, doubt)
-        return state | fresh | verdicts, norms(residual)
+        return state | fresh | verdicts, relative

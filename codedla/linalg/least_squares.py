@@ -7,7 +7,7 @@ from typing import Any
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.linalg import operators, sketched
+from codedla.linalg import adapters, sketched
 from codedla.linalg.bidiagonal import Lsmr, Lsqr
 from codedla.linalg.control import Control
 from codedla.linalg.cycles import Cycles
@@ -77,7 +77,7 @@ def lstsq(
     _checks.choice("method", method, METHODS)
     control = Control.checked(rtol, maxiter, atol, callback)
     damp = _checks.amount("damp", damp, zero=True)
-    A = operators.of(A)
+    A = adapters.of(A)
     problem = Problem(A, B, x0)
     settings = {"method": method, "damp": damp, "B": problem.given}
     with saving(checkpoint, checkpoint_every, A, control, call="lstsq", **settings):

@@ -1,19 +1,13 @@
-"""The caller's matrix as the solvers use it: by blocks of vectors, in double precision."""
+"""A matrix as the solvers use it: by blocks of vectors, in double precision."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import aslinearoperator
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.drivers.matrix.driver import CodedMatrix
 from codedla.drivers.matrix.operations import Sketch
-from codedla.drivers.matrix.parts.operators import Side
-from codedla.drivers.matrix.stored import Stored
-from codedla.drivers.operands import batches
 from codedla.drivers.operands.operand import dense
 from codedla.linalg.blocks import PROBES, gaussian, row_norms
 from codedla.pools.runtime import Peers
@@ -43,7 +37,7 @@ class Operator:
             return np.zeros((self.shape[0], X.shape[1]), dtype)
         if not np.isfinite(X).all():
             raise overflow()
-        return _finite(self._times(X.astype(dtype, copy=False))).astype(dtype, copy=False)
+        return finite(self._times(X.astype(dtype, copy=False))).astype(dtype, copy=False)
 
     @property
     def H(self) -> "Operator":
@@ -77,7 +71,7 @@ class Operator:
     def normal(self, X: Array) -> Array:
         """Return ``A^H (A X)``."""
         found = self._normal_at_once(X, False) if X.size and np.isfinite(X).all() else None
-        return self.H @ (self @ X) if found is None else _finite(found)
+        return self.H @ (self @ X) if found is None else finite(found)
 
     def gradient(self, R: Array) -> Array:
         """Return ``A^H R`` with the least rounding, which least squares magnifies the most."""
@@ -86,7 +80,7 @@ class Operator:
     def sketched(self, sketch: Sketch | None) -> Array:
         """Return ``sketch.matrix.T @ A``, or with None the matrix itself."""
         if sketch is not None and (found := self._sketch_at_once(sketch, False)) is not None:
-            return _finite(found)
+            return finite(found)
         rows, columns = self.shape
         width = max(1, _ROUND_ENTRIES // rows)
         blocks = []
@@ -128,21 +122,6 @@ class Operator:
         return values
 
 
-def of(A: Any, name: str = "A") -> Operator:
-    if isinstance(A, CodedMatrix):
-        return _Coded(A)
-    if hasattr(A, "matvec"):
-        return _Foreign(A, name)
-    return _Entries(A, name)
-
-
-def _peers(A: Any) -> Peers | None:
-    """SciPy keeps the terms of a sum, a product or a transpose in ``args``."""
-    if isinstance(A, CodedMatrix):
-        return A._runtime.peers
-    return next(filter(None, map(_peers, getattr(A, "args", ()))), None)
-
-
 def overflow() -> ValueError:
     return ValueError(
         "the solver overflowed: the matrix is singular, or the solution is too large for "
@@ -150,7 +129,7 @@ def overflow() -> ValueError:
     )
 
 
-def _finite(product: Array) -> Array:
+def finite(product: Array) -> Array:
     if not np.isfinite(product).all():
         raise ValueError(
             "a product holds NaN or infinity: the matrix or the preconditioner does, or the "
@@ -209,127 +188,3 @@ class Damped(Operator):
     def _adjoint_times(self, X: Array) -> Array:
         rows = self._A.shape[0]
         return self._A.H @ X[:rows] + self._damp * X[rows:]
-
-
-class _Labelled(Operator):
-    _labels: tuple[Any, Any] = None, None  # of a table's rows and columns
-
-    def block(self, name: str, given: Any, axis: int) -> Array:
-        batches.check_order(self._labels[axis], given, name)
-        return super().block(name, given, axis)
-
-
-class _Entries(_Labelled):
-    def __init__(self, A: Any, name: str) -> None:
-        values: Any = A if _checks.sparse(A) else _checks.array(name, A)
-        self.dtype = _checks.floating(name, values.dtype)
-        if values.ndim != 2:
-            raise ValueError(f"{name} must have 2 dimensions, but has shape {values.shape}")
-        values = values.astype(np.promote_types(self.dtype, np.float64), copy=False)
-        self._values = values.tocsr() if _checks.sparse(values) else values
-        self._labels = batches.index(A, 0), batches.index(A, 1)
-        self.shape = values.shape
-
-    def _times(self, X: Array) -> Array:
-        return self._values @ X
-
-    def _adjoint_times(self, X: Array) -> Array:
-        return (self._values.T @ X.conj()).conj()
-
-    def _diagonal(self) -> Array:
-        return self._values.diagonal()
-
-    def _sketch_at_once(self, sketch: Sketch, adjoint: bool) -> Array:
-        if adjoint:
-            return sketch.on(self._values).conj().T
-        return sketch.on(self._values.T).T
-
-
-class _Foreign(Operator):
-    """The caller's code gets copies, and 1-D vectors unless it has products of blocks."""
-
-    def __init__(self, A: Any, name: str) -> None:
-        self._given = A
-        self.peers = _peers(A)
-        self._A = aslinearoperator(A)
-        self.shape = int(A.shape[0]), int(A.shape[1])
-        self.dtype = _checks.floating(name, self._A.dtype)
-        self._forward = Side(self._A.matvec, self._A.matmat, self.dtype)
-        self._backward = Side(self._A.rmatvec, self._A.rmatmat, self.dtype)
-
-    def _times(self, X: Array) -> Array:
-        return self._forward @ X
-
-    def _adjoint_times(self, X: Array) -> Array:
-        try:
-            return self._backward @ X
-        except NotImplementedError as error:
-            raise NotImplementedError(
-                "this needs products with the adjoint; give the operator an rmatvec, or create "
-                "the CodedMatrix in it with adjoint=True"
-            ) from error
-
-    def _diagonal(self) -> Array | None:
-        return np.asarray(self._given.diagonal()) if hasattr(self._given, "diagonal") else None
-
-
-class _Coded(_Labelled):
-    """Its second product, where it has one, is the transpose's."""
-
-    def __init__(self, A: CodedMatrix) -> None:
-        if A.dtype.kind == "i":
-            raise ValueError("code='exact' is for integer products, and the solvers need real ones")
-        self._A = A
-        self._labels = A._indexes
-        self.peers = _peers(A)
-        self.shape = A.shape
-        self.dtype = A.dtype
-
-    def _times(self, X: Array) -> Array:
-        return self._A._matmat(X)
-
-    def _adjoint_times(self, X: Array) -> Array:
-        return self._A._rmatmat(X)
-
-    def gradient(self, R: Array) -> Array:
-        self._A._runtime.declare("a solver's product", R)
-        found = self._of_transpose(lambda product: product.multiply_carefully(R.conj()))
-        return super().gradient(R) if found is None else _finite(found.conj())
-
-    def require_adjoint(self) -> None:
-        self._A.adjoint()
-
-    def _diagonal(self) -> Array | None:
-        try:
-            return self._A.diagonal()
-        except TypeError:  # its parts are operators
-            return None
-
-    def _gram_at_once(self, adjoint: bool) -> Array | None:
-        if not adjoint:
-            return self._A._ask(0, lambda product: product.gram())
-        found = self._of_transpose(lambda product: product.gram())
-        return None if found is None else found.conj()
-
-    def _normal_at_once(self, X: Array, adjoint: bool) -> Array | None:
-        self._A._runtime.declare("a solver's product", X)
-        if not adjoint:
-            return self._A._ask(0, lambda product: product.normal(X))
-        found = self._of_transpose(lambda product: product.normal(X.conj()))
-        return None if found is None else found.conj()
-
-    def _sketch_at_once(self, sketch: Sketch, adjoint: bool) -> Array | None:
-        if adjoint:
-            found = self._A._ask(0, lambda product: product.sketch(sketch))
-            return None if found is None else found.conj().T
-        found = self._of_transpose(lambda product: product.sketch(sketch))
-        return None if found is None else found.T
-
-    def _of_transpose(self, question: Callable[[Stored], Array | None]) -> Array | None:
-        if self.shape[0] == self.shape[1]:  # a Hermitian matrix's second product is its own
-            return None
-        try:
-            self.require_adjoint()
-        except NotImplementedError:
-            return None
-        return self._A._ask(1, question)

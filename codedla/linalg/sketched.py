@@ -17,7 +17,7 @@ from codedla._checks import Array
 from codedla.linalg.blocks import EPS, inner, norms, over, unit
 from codedla.linalg.cg import Cg
 from codedla.linalg.control import Control
-from codedla.linalg.judge import Judge
+from codedla.linalg.judge import ROUNDINGS, Judge
 from codedla.linalg.operators import Damped, Operator
 from codedla.linalg.preconditioners import NotDefinite
 from codedla.linalg.problem import Outcome, Problem
@@ -25,9 +25,10 @@ from codedla.linalg.sketches import Image
 
 _MOST_STEPS = 100  # in a cycle; a sketch of the least height needs about 50
 _LEAST_GOAL = EPS / 4
+_NOISE = 2 * EPS  # in a residual along a singular vector, relative to x
 _LEAST_GAIN = 0.01  # of a cycle, in the gap
-_ROUNDINGS = 100  # in a residual, as a multiple of EPS times the size of its terms
-_MOST_EXCUSED = 1e-3
+_BENIGN = 1e-7  # a least singular value, relative to the largest, that rounding hardly touches
+_MOST_EXCUSED = 1e-2
 
 
 class _Normal(Operator):
@@ -48,6 +49,7 @@ class _Sketched(ABC):
 
     A: Operator
     b: Array
+    _judge: Judge
 
     def __init__(self, problem: Problem, control: Control, T: Operator, image: Image) -> None:
         self._problem = problem
@@ -62,7 +64,8 @@ class _Sketched(ABC):
     def _guess(self) -> Array: ...
 
     @abstractmethod
-    def _gap(self, residual: Array) -> Array: ...
+    def _gap(self, x: Array, residual: Array) -> tuple[Array, Array | None]:
+        """Return the gap, and ``A^H r`` if that was needed for it."""
 
     @abstractmethod
     def _corrected(self, x: Array, pending: Array) -> Array:
@@ -76,26 +79,24 @@ class _Sketched(ABC):
         """
 
     @abstractmethod
-    def _judge(self) -> Judge: ...
-
-    @abstractmethod
     def _terms(self, x: Array) -> Array:
         """Return the size of the terms that are summed in ``A @ x``."""
 
     def run(self) -> Outcome:
-        stored, judge = self._control.state, self._judge()
+        stored = self._control.state
         x = self._guess() if stored is None else self._corrected(stored["x"], stored["pending"])
         aim = self._aim
         claimed = before = np.full(x.shape[1], np.inf)
         while True:
             residual = self.b - self.A @ x
-            gaps, directions = unit(self._gap(residual))
+            gap, gradient = self._gap(x, residual)
+            gaps, directions = unit(gap)
             goal = np.maximum(*self._goals(x, norms(residual), gaps, aim))
             stuck = ~(gaps < before / 2)
             polished = (np.minimum(gaps, claimed) <= 2 * goal) | stuck
             spent = self._control.spent(self.A.shape[1])
             if polished.all() or spent:
-                outcome = self._outcome(judge, x, residual, polished, spent)
+                outcome = self._outcome(x, residual, gradient, polished, spent)
                 if outcome.converged.all() or spent or not aim.any():
                     return outcome
                 aim = 0 * aim  # the judge wants more, so go as far as rounding allows
@@ -127,20 +128,22 @@ class _Sketched(ABC):
         return self._corrected(x, pending)
 
     def _outcome(
-        self, judge: Judge, x: Array, residual: Array, polished: Array, spent: bool
+        self, x: Array, residual: Array, gradient: Array | None, polished: Array, spent: bool
     ) -> Outcome:
         relative = norms(residual)
-        judged = judge.of_system(residual)
+        judged = self._judge.of_system(residual)
         passed = judged <= self._enough
         fitted = np.zeros_like(passed)
         if not passed.all():
-            normal = judge.of_normal_equations(residual, self._image.norms.max())
+            normal = self._judge.of_normal_equations(residual, self._image.norms.max(), gradient)
             # No x has a residual that is more orthogonal to A than its own rounding allows.
-            rounding = over(_ROUNDINGS * EPS * self._terms(x), relative)
+            rounding = over(ROUNDINGS * EPS * self._terms(x), relative)
             minimal = normal <= np.maximum(self._enough, np.minimum(rounding, _MOST_EXCUSED))
             fitted = ~passed & (minimal | (normal < judged))
             judged = np.where(fitted, normal, judged)
             passed |= minimal
+        for column in np.flatnonzero(polished & ~passed & (relative <= _MOST_EXCUSED)):
+            passed[column] = self._judge.only_rounding(x[:, column], residual[:, column])
         converged = polished & passed
         iterations = self._control.iterations
         return Outcome(x, relative, judged, fitted, converged, iterations, not spent, "sketch")
@@ -149,7 +152,12 @@ class _Sketched(ABC):
 class Tall(_Sketched):
     def __init__(self, problem: Problem, damp: float, control: Control) -> None:
         self.A, self.b = Damped.system(problem.A, problem.b, damp)
-        super().__init__(problem, control, self.A, Image(problem.A, damp, problem.b))
+        image = Image(problem.A, damp, problem.b)
+        super().__init__(problem, control, self.A, image)
+        self._smallest = image.norms.min(where=image.norms > 0, initial=image.norms.max())
+        self._evenness = over(self._smallest, image.norms.max())
+        benign = image.s[-1] * self._evenness > _BENIGN * image.s[0]
+        self._judge = Judge(self.A, self.b, self._enough, image.norms[:, None], benign)
 
     def _guess(self) -> Array:
         """Without the caller's, it is the solution of the sketched problem."""
@@ -157,19 +165,18 @@ class Tall(_Sketched):
             return self._problem.x0
         return self._P @ self._image.projected[: self._image.rank]
 
-    def _gap(self, residual: Array) -> Array:
-        return inner(self._P, self.A.gradient(residual))
+    def _gap(self, x: Array, residual: Array) -> tuple[Array, Array]:
+        gradient = self.A.gradient(residual)
+        return inner(self._P, gradient), gradient
 
     def _corrected(self, x: Array, pending: Array) -> Array:
         return x + pending
 
     def _goals(self, x: Array, left: Array, gaps: Array, aim: Array) -> tuple[Array, Array]:
-        size = np.maximum(self._terms(x), over(gaps, self._image.s[0]))
+        # Both are at most the length of x times the smallest column, now or after the correction.
+        size = np.maximum(self._smallest * norms(x), over(self._evenness * gaps, self._image.s[0]))
         goal = aim * np.minimum(self._least * size, np.where(left > aim, left / 4, 1.0))
-        return goal, _LEAST_GOAL * (size + left)
-
-    def _judge(self) -> Judge:
-        return Judge(self.A, self.b, self._enough, self._image.norms[:, None])
+        return goal, _LEAST_GOAL * (self._terms(x) + left)
 
     def _terms(self, x: Array) -> Array:
         return norms(self._image.norms[:, None] * x)
@@ -183,13 +190,17 @@ class Wide(_Sketched):
         self.A, self.b = T.H, problem.b
         self._x0 = None if damp else problem.x0  # it would have to include the rest
         super().__init__(problem, control, T, Image(problem.A.H, damp))
+        self._judge = Judge(self.A, self.b, self._enough)
 
     def _guess(self) -> Array:
         zero = np.zeros((self.A.shape[1], self.b.shape[1]), self.b.dtype)
         return zero if self._x0 is None else self._x0
 
-    def _gap(self, residual: Array) -> Array:
-        return inner(self._P, residual)
+    def _gap(self, x: Array, residual: Array) -> tuple[Array, None]:
+        """Leave out the rounding in r. Correcting for it would bring in more."""
+        gap = inner(self._P, residual)
+        rounding = _NOISE * norms(x) / self._image.s[: len(gap), None]
+        return np.where(np.abs(gap) > rounding, gap, 0.0), None
 
     def _corrected(self, x: Array, pending: Array) -> Array:
         return x + self._T @ pending
@@ -198,9 +209,6 @@ class Wide(_Sketched):
         size = np.maximum(norms(x), gaps)
         largest = self._image.s[0] * self._image.norms.max()
         return aim * np.minimum(size, over(0.25, largest)), _LEAST_GOAL * size
-
-    def _judge(self) -> Judge:
-        return Judge(self.A, self.b, self._enough)
 
     def _terms(self, x: Array) -> Array:
         return self._image.norms.max() * norms(x)

@@ -14,7 +14,7 @@ import scipy.linalg
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.linalg import operators, traits
+from codedla.linalg import adapters, traits
 from codedla.linalg.blocks import inner, norms, over
 from codedla.linalg.control import Control
 from codedla.linalg.lanczos import Lanczos
@@ -92,7 +92,7 @@ def svd(
     array([4., 3.])
     """
     control = Control.checked(rtol, maxiter)
-    A = operators.of(A)
+    A = adapters.of(A)
     k = check_count(k, A.shape)
     with saving(checkpoint, checkpoint_every, A, control, call="svd", k=k):
         return singular(A, k, control).checked("svd")
@@ -138,7 +138,7 @@ def eigh(
     array([3.])
     """
     control = Control.checked(rtol, maxiter)
-    A = operators.of(A)
+    A = adapters.of(A)
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"eigh needs a square matrix, but A has shape {A.shape}; use svd")
     k = check_count(k, A.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 from codedla import _checks
 from codedla._checks import Array
-from codedla.linalg import operators, preconditioners, traits
+from codedla.linalg import adapters, preconditioners, traits
 from codedla.linalg.blocks import Preconditioner
 from codedla.linalg.cg import Cg
 from codedla.linalg.control import Control
@@ -88,12 +88,12 @@ def solve(
         restart = _checks.integer("restart", restart, 1)
         if method in ("cg", "minres"):
             raise ValueError(f"restart is for gmres, and {method} does not restart")
-    A = operators.of(A)
+    A = adapters.of(A)
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"solve needs a square matrix, but A has shape {A.shape}; use lstsq")
     if isinstance(M, str):
         _checks.choice("preconditioner", M, PRECONDITIONERS)
-    elif M is not None and (M := operators.of(M, "M")).shape != A.shape:
+    elif M is not None and (M := adapters.of(M, "M")).shape != A.shape:
         raise ValueError(f"A has shape {A.shape}, so M must too, but it has shape {M.shape}")
     given = isinstance(M, Operator)
     problem = Problem(A, B, x0, M.dtype if given else A.dtype)

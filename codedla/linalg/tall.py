@@ -12,7 +12,7 @@ import scipy.linalg
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from codedla._checks import Array
-from codedla.linalg import operators
+from codedla.linalg import adapters
 from codedla.linalg.blocks import EPS
 from codedla.linalg.sketches import MOST_COLUMNS, Image
 
@@ -44,7 +44,7 @@ def qr(A: Any) -> tuple[LinearOperator, Array]:
     (array([[5., 5.],
            [0., 2.]]), array([5., 1.]))
     """
-    A = operators.of(A)
+    A = adapters.of(A)
     rows, columns = A.shape
     if not 1 <= columns <= min(rows, MOST_COLUMNS):
         raise ValueError(

@@ -12,7 +12,7 @@ from support import ROOT, normal, until
 
 from codedla.io.inputs import read_matrix
 from codedla.io.stored import checkpoints
-from codedla.linalg import least_squares, operators, systems
+from codedla.linalg import adapters, least_squares, systems
 from codedla.linalg.control import Control
 from codedla.linalg.problem import Problem
 
@@ -124,12 +124,25 @@ def test_the_first_formats_recurrences_are_kept(method):
     stored = checkpoints.load(SAMPLES / f"checkpoint-1-{method}.npz", {})
     found = []
     for state in (None, stored):
-        problem, control = Problem(operators.of(A), b), Control(None, maxiter=6, state=state)
+        problem, control = Problem(adapters.of(A), b), Control(None, maxiter=6, state=state)
         if "ls" in method:
             found.append(least_squares.run(problem, method, 0, control).x)
         else:
             found.append(systems.run(problem, method, None, None, control).x)
     np.testing.assert_allclose(*found, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("auto", "solve A.npy B.npy --method auto"), ("svd", "svd wide.npy -k 2 --rtol 1e-12")],
+)
+def test_checkpoints_of_the_second_format_resume(name, line):
+    np.save("B.npy", np.load("A.npy")[:, :2])
+    np.save("wide.npy", wide := np.eye(40, 50) * np.arange(1.0, 51) + 1)
+    shutil.copy(SAMPLES / f"checkpoint-2-{name}.npz", "c")
+    assert "Going on from iteration 1" in local(f"{line} -o x.npy --checkpoint c --resume").stdout
+    expected = np.eye(12, 2) if name == "auto" else np.linalg.svd(wide)[1][:2]
+    np.testing.assert_allclose(np.load("x.npy"), expected, atol=1e-9)
 
 
 def test_a_fit_resumes():

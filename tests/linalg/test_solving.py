@@ -6,10 +6,10 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import linalg
-from spectral import conditioned, kernel, with_spectrum
+from spectral import conditioned, kernel, with_singular_values, with_spectrum
 from support import normal
 
-from codedla.linalg import NotConverged, least_squares, lstsq, operators, solve
+from codedla.linalg import NotConverged, adapters, least_squares, lstsq, solve
 from codedla.linalg.control import Control
 from codedla.linalg.problem import Problem
 
@@ -187,7 +187,7 @@ def test_heavy_rows_do_not_hide_the_others_in_a_fit(weight):
 def test_a_fit_does_not_depend_on_a_columns_unit(method, unit):
     A, b = normal((600 if method == "sketch" else 60, 10)), normal(600, seed=1)
     b, units = b[: len(A)], np.array([unit, *[1] * 9])
-    posed = Problem(operators.of(A * units), b)
+    posed = Problem(adapters.of(A * units), b)
     x = posed.solved(least_squares.run(posed, method, 0, Control(None))).x  # as the command does
     np.testing.assert_allclose(x * units, np.linalg.lstsq(A, b, None)[0], atol=1e-6)
 
@@ -237,6 +237,23 @@ def test_sketching_is_backward_stable(condition, misfit):
     backward = norm(Vh @ (A.T @ r) / np.hypot(s, norm(r) / size)) / size  # Karlson and Walden
     assert backward < 1e-15
     assert found.iterations < 50
+
+
+def test_a_wide_system_is_solved_as_far_as_rounding_allows():
+    A = with_singular_values(1500, np.logspace(0, -18, 60)).T
+    b = A @ normal(1500)
+    assert lstsq(A, b).residual < 1e-8 * norm(b)
+    A, b = with_singular_values(1500, np.logspace(0, -10, 60)).T, normal(60)
+    found, expected = lstsq(A, b), np.linalg.lstsq(A, b, 0)[0]
+    assert 1e-8 * norm(b) < found.residual < 10 * norm(b - A @ expected)
+    assert norm(found.x - expected) < 1e-5 * norm(expected)
+
+
+def test_a_stalled_run_returns_no_ruined_x():
+    A, b = scipy.sparse.kronsum(rod(1, 50), rod(1, 50)), normal(2500) + 1
+    found = unfinished("auto", A, b, "stalled.*singular")
+    assert found.residual == pytest.approx(norm(b - A @ found.x))
+    assert found.residual <= 2 * norm(b)
 
 
 def test_a_few_rows_that_hold_all_the_information_are_not_missed():
@@ -305,6 +322,7 @@ FORWARD = linalg.LinearOperator((3, 3), lambda x: x)
         (solve, FORWARD, ONES, {"M": "jacobi"}, "needs the matrix's diagonal"),
         (solve, EYE, ONES, {"M": -EYE, "method": "cg"}, "positive definite M"),
         (solve, EYE, ONES, {"M": np.eye(2)}, "M must too"),
+        (solve, EYE, ONES, {"M": lambda x: x}, "M must be .* LinearOperator.*not a function"),
         (solve, EYE, ONES, {"M": "ilu"}, "choose jacobi, nystrom"),
         (solve, EYE, ONES, {"method": "lsqr"}, "choose auto, cg"),
         (solve, EYE, ONES, {"method": "cg", "restart": 2}, "restart is for gmres"),
@@ -318,5 +336,5 @@ FORWARD = linalg.LinearOperator((3, 3), lambda x: x)
     ],
 )
 def test_bad_input_is_named(call, A, b, options, message):
-    with pytest.raises((ValueError, NotImplementedError), match=message):
+    with pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
         call(A, b, **options)
