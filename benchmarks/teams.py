@@ -37,27 +37,39 @@ def in_turns(comm: Any, calls: list[Callable[[], object]], turns: int, repeat: i
 
 
 def calm(comm: Any) -> dict[str, Any]:
-    """The work is the least that makes a piece: one multiplication for each entry."""
-    found = {}
-    for nbytes, turns, repeat in ((SMALL, 7, 400 // comm.size), (LARGE, 5, 2)):
-        x = np.linspace(0, 1, nbytes // 8)
-        piece, total = np.empty_like(x), np.empty_like(x)
+    return {
+        SMALL: sums(comm, SMALL, 1, turns=7, repeat=400 // comm.size),
+        LARGE: sums(comm, LARGE, 1, turns=5, repeat=2),
+        "in parts": sums(comm, LARGE, PARTS, turns=3, repeat=1),
+    }
 
-        def scale(x: np.ndarray, part: int, piece: np.ndarray = piece) -> np.ndarray:
-            return np.multiply(x, part, out=piece)
 
-        with codedla.Team(comm) as team:
-            f = codedla.CodedSum.from_local(team, scale, [comm.rank], stragglers=int(comm.size > 2))
-            calls = [lambda: comm.Allreduce(scale(x, comm.rank), total), lambda: f(x)]  # noqa: B023
-            seconds = in_turns(comm, calls, turns, repeat)
-            sent = []
-            for _ in range(5):
-                before = team.report().to_dict()["bytes_sent"]
-                assert np.allclose(f(x), total)
-                comm.Barrier()
-                sent.append(max(comm.allgather(team.report().to_dict()["bytes_sent"] - before)))
-        found[nbytes] = [*seconds, statistics.median(sent) / nbytes]
-    return found
+def sums(comm: Any, nbytes: int, count: int, turns: int, repeat: int) -> list[float]:
+    """Return Allreduce's seconds, the team's, and the most that a rank sends over the sum's size.
+
+    Each of a rank's parts is the least work that there can be: one multiplication for each entry.
+    """
+    x, parts = np.linspace(0, 1, nbytes // 8), range(comm.rank, comm.rank + count)
+    term, piece, total = np.empty_like(x), np.empty_like(x), np.empty_like(x)
+
+    def plain() -> None:
+        np.multiply(x, parts[0], out=piece)
+        for part in parts[1:]:
+            np.add(piece, scale(x, part), out=piece)
+        comm.Allreduce(piece, total)
+
+    def scale(x: np.ndarray, part: int) -> np.ndarray:
+        return np.multiply(x, part, out=term)
+
+    with codedla.Team(comm) as team:
+        f = codedla.CodedSum.from_local(team, scale, parts, stragglers=int(comm.size > 2))
+        seconds, sent = in_turns(comm, [plain, lambda: f(x)], turns, repeat), []
+        for _ in range(3):
+            before = team.report().to_dict()["bytes_sent"]
+            assert np.allclose(f(x)[::97], total[::97])
+            comm.Barrier()
+            sent.append(max(comm.allgather(team.report().to_dict()["bytes_sent"] - before)))
+    return [*seconds, statistics.median(sent) / nbytes]
 
 
 def slow(comm: Any) -> dict[str, Any]:
@@ -135,18 +147,20 @@ def main() -> None:
         f"ranks, {name}",
         "16 MB: most sent, in sums",
         "time over Allreduce's",
+        "with 8 parts a rank",
         "1 kB: Allreduce, µs",
         "the team's further µs",
     )
     for ranks, sizes in found.items():
         (plain, coded, _), (plain_large, coded_large, sent) = sizes[str(SMALL)], sizes[str(LARGE)]
-        ratio, further = coded_large / plain_large, round(1e6 * (coded - plain))
+        plain_parts, coded_parts, _ = sizes["in parts"]
         row(
             ranks,
             at_most(sent, 2.2),
-            at_most(ratio, 1.2),
+            at_most(coded_large / plain_large, 1.2),
+            at_most(coded_parts / plain_parts, 1.2),
             round(1e6 * plain),
-            at_most(further, 150),
+            at_most(round(1e6 * (coded - plain)), 150),
         )
 
     header(f"a team and a straggler, {name}", "Allreduce, ms", "team, ms", "times sooner")

@@ -52,7 +52,9 @@ class TeamRuntime:
 
     def declare(self, what: str, *arguments: Any) -> None:
         first = arguments[0] if arguments else None
-        total = digest(arguments, self._declared[-1])
+        total = self._declared[-1]
+        for argument in arguments:
+            total = digest(argument, total)
         if isinstance(first, np.ndarray):
             self._declared = what, first.shape, first.dtype.char, total
         else:
