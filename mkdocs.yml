@@ -54,6 +54,7 @@ nav:
       - guides/parts.md
       - guides/scaling.md
       - guides/black-box.md
+      - guides/serving.md
       - guides/learned-codes.md
       - guides/shuffling.md
       - guides/serverless.md
@@ -65,6 +66,7 @@ nav:
       - reference/sums.md
       - reference/maps.md
       - reference/tasks.md
+      - reference/learned-codes.md
       - reference/models.md
       - reference/pytorch.md
       - reference/codes.md

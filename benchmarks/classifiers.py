@@ -19,6 +19,7 @@ IMAGES = DATA / "images"
 class Task(NamedTuple):
     model: nn.Module
     inputs: Tensor  # to learn a code from
+    held_out: Tensor  # to choose and calibrate it on
     images: np.ndarray  # to test on
     classes: np.ndarray
 
@@ -45,11 +46,14 @@ def mnist() -> Task:
         functional.cross_entropy(model(x[rows]), y[rows]).backward()
         optimizer.step()
         schedule.step()
-    return Task(model.eval(), x, test.numpy(), classes)
+    return Task(model.eval(), x[2000:], x[:2000], test.numpy(), classes)
 
 
 def cifar10() -> Task:
-    """Take the pretrained ResNet-20, and six shifted or mirrored views of each of 2,000 images."""
+    """Take the pretrained ResNet-20, and six shifted or mirrored views of each of 2,000 images.
+
+    All views of 300 of the images are held out.
+    """
     torch.manual_seed(0)
     padded = functional.pad(resnet20.scaled(resnet20.read(IMAGES, "train")[0]), (4, 4, 4, 4))
     views = [
@@ -59,4 +63,19 @@ def cifar10() -> Task:
     ]
     images, classes = resnet20.read(IMAGES, "test")
     model = resnet20.pretrained(IMAGES / "cifar10_resnet20.npz")
-    return Task(model, torch.stack(views), resnet20.scaled(images).numpy(), classes.numpy())
+    held_out, inputs = torch.stack(views).tensor_split([6 * 300])
+    return Task(model, inputs, held_out, resnet20.scaled(images).numpy(), classes.numpy())
+
+
+class Counter(nn.Module):
+    """Counts the images that pass through any of its copies in this process."""
+
+    images = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        Counter.images += len(x)
+        return x
+
+
+def counted_resnet20() -> nn.Module:
+    return nn.Sequential(Counter(), resnet20.pretrained(IMAGES / "cifar10_resnet20.npz")).eval()

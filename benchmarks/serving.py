@@ -44,7 +44,7 @@ def main(pool: Any) -> None:
     from codedla.torch import learn_code
 
     task = classifiers.mnist()
-    learned = learn_code(task.model, task.inputs, k=K, steps=1500)
+    learned = learn_code(task.model, task.inputs, k=K, method="sketch", steps=1500)
     times = codedla.stragglers.read_trace(DATA / "traces/lambda_sgc/cnn_load0_500.csv").ravel()
     paces = np.random.default_rng(0).choice(times * MEDIAN / np.median(times), (CALLS, 2 * K))
     header(

@@ -1,26 +1,18 @@
-"""The encoders and parity models of learned codes, sized against the model that they protect.
+"""The encoders and parity models of learned codes, and what they cost."""
 
-A parity worker sees k inputs in the time that the others take for one, so it may spend 1/k of the
-model's multiply-adds on each.
-"""
-
-import bisect
 import copy
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from codedla import _checks
+from codedla.drivers.map.batch import Leaves, take_apart
 
 METHODS, OUTPUTS = ("sketch", "shrink", "sum"), ("logits", "probabilities", "values")
 MOST_COUNT = 256  # of inputs in a group, of parities, and of a layer's channels
-_ENCODER_SHARE = 0.045
-_WIDTHS = range(8, MOST_COUNT + 1)
-_MOST_CHANNELS = 64  # of a sketch, which must travel
 
 
 class Design(NamedTuple):
@@ -33,8 +25,8 @@ class Design(NamedTuple):
     outputs: str  # "logits", "probabilities" or "values"
     input_shape: list[int]
     output_shape: list[int]
-    sketch: int = _WIDTHS[0]  # the encoder's channels; for "shrink", the side's percentage
-    body: int = _WIDTHS[0]
+    sketch: int = 8  # the encoder's channels; for "shrink", the side's percentage
+    body: int = 8
 
     def checked(self) -> "Design":
         _checks.choice("method", self.method, METHODS)
@@ -46,6 +38,22 @@ class Design(NamedTuple):
     @property
     def width(self) -> int:
         return math.prod(self.output_shape)
+
+
+def only_tensor(result: Any) -> Tensor:
+    """Take it out of a dict, a tuple or a Hugging Face output."""
+    leaves: Leaves = []
+    take_apart("result", result, leaves, settings=False)
+    if len(leaves) != 1 or not isinstance(leaves[0][1], Tensor):
+        found = ", ".join(f"{name} ({type(value).__name__})" for name, value in leaves)
+        raise TypeError(f"the model must return one tensor, bare or nested, but gives {found}")
+    return leaves[0][1]
+
+
+class _Flat(nn.Module):
+    def forward(self, result: Any) -> Tensor:
+        found = only_tensor(result)
+        return found.reshape(len(found), -1)
 
 
 def multiply_adds(network: nn.Module, shape: list[int]) -> int:
@@ -60,39 +68,11 @@ def build(design: Design, model: nn.Module | None) -> tuple[nn.Module, nn.Module
     if design.method == "sketch":
         return (_convolutional if len(design.input_shape) == 3 else _dense)(design)
     assert model is not None
-    twin = nn.Sequential(copy.deepcopy(model).requires_grad_(), nn.Flatten())
+    twin = nn.Sequential(copy.deepcopy(model).requires_grad_(), _Flat())
     if design.method == "sum":
         return nn.Identity(), twin
     sides = tuple(max(1, side * design.sketch // 100) for side in design.input_shape[1:])
     return nn.AdaptiveAvgPool2d(sides), twin
-
-
-def sized(design: Design, model: nn.Module, budget: int) -> Design:
-    """Return the widest design within the shares of ``budget``, or else the narrowest."""
-
-    def widest(choices: range, fits: Callable[[int], bool]) -> int:
-        return choices[max(0, bisect.bisect(choices, False, key=lambda each: not fits(each)) - 1)]
-
-    def within(trial: Design) -> tuple[bool, bool]:
-        encoder, body = costs(trial, *build(trial, model))
-        return encoder <= _ENCODER_SHARE * budget, body <= budget / design.k
-
-    if design.method == "shrink":
-        try:
-            side = widest(range(1, 101), lambda side: within(design._replace(sketch=side))[1])
-        except RuntimeError as error:
-            raise ValueError(
-                "method='shrink' needs a model that takes smaller images too, as one with global "
-                f"pooling does: {error}"
-            ) from error
-        return design._replace(sketch=side)
-    if design.method == "sketch":
-        channels = _WIDTHS[: _MOST_CHANNELS - 7] if len(design.input_shape) == 3 else _WIDTHS
-        design = design._replace(
-            sketch=widest(channels, lambda width: within(design._replace(sketch=width))[0])
-        )
-        return design._replace(body=widest(_WIDTHS, lambda w: within(design._replace(body=w))[1]))
-    return design
 
 
 def costs(design: Design, encoder: nn.Module, body: nn.Module) -> tuple[int, int]:

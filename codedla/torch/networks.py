@@ -44,6 +44,13 @@ class Networks(nn.Module):
                 nn.Linear(_DECODER_WIDTH, design.width),
             )
 
+    def distilled(self) -> "Networks":
+        """Return the same encoder and parity model, without the erasure code."""
+        twin = copy.deepcopy(self)
+        twin.design = self.design._replace(distil=True)
+        twin.decoder = None
+        return twin
+
     def features(self, outputs: Tensor) -> Tensor:
         """Take the model's outputs, flattened."""
         if self.design.outputs == "logits":

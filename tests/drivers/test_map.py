@@ -230,9 +230,10 @@ def test_no_worker_holds_a_private_matrix_as_it_is(pool):
 def test_an_answer_outlasts_the_next_call_of_func():
     out = np.zeros(2)
     func = Batched(payloads.snapshot(lambda xs: np.negative(xs, out=out)))
-    block, request = MapBlock(func, func), Queries({0: np.ones(2)}, {1: np.zeros(2)}, False, 1.0)
+    ones, zeros = (func.takes.unpack(np.full(2, value)) for value in (1.0, 0.0))
+    block, request = MapBlock(func, func), Queries({0: ones}, {1: zeros}, None, 1.0)
     own, extra = *block.own(request), *block.extra(request, [1])
-    assert (own.value.tolist(), extra.value.tolist()) == ([-1, -1], [0, 0])
+    assert [step.value.ys.value().tolist() for step in (own, extra)] == [[-1, -1], [0, 0]]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from support import frozen, silent, worker_pids
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 from torch import nn  # noqa: E402
 
+from codedla import CodedMap, LocalPool  # noqa: E402
 from codedla.torch import code_linear_layers  # noqa: E402
 
 
@@ -131,11 +132,28 @@ def test_dropping_the_model_frees_the_workers(pool):
     assert products() is None
 
 
-def test_gpt2_generates_the_same_when_a_worker_freezes_in_mid_sentence(pool):
+def gpt2():
     transformers = pytest.importorskip("transformers")
     sizes = {"n_layer": 2, "n_head": 2, "n_embd": 32, "vocab_size": 101, "initializer_range": 0.3}
     config = transformers.GPT2Config(**sizes, bos_token_id=None, eos_token_id=None)
-    model, prompt = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[5, 6, 7]])
+    return transformers.GPT2LMHeadModel(config).eval()
+
+
+@pytest.mark.real
+def test_a_map_serves_a_hugging_face_model():
+    model, tokens = gpt2(), torch.randint(101, (5, 4))
+    batch = {"input_ids": tokens, "attention_mask": (tokens > 20).long()}
+    with LocalPool(1) as pool:  # each worker takes seconds to import transformers
+        found = CodedMap(pool, model, code="uncoded")(batch | {"output_hidden_states": True})
+    expected = model(**batch, output_hidden_states=True)
+    assert type(found) is type(expected)
+    assert_same(torch.tensor(found.logits), expected.logits)
+    assert_same(torch.tensor(found.hidden_states[2]), expected.hidden_states[2])
+
+
+@pytest.mark.real
+def test_gpt2_generates_the_same_when_a_worker_freezes_in_mid_sentence(pool):
+    model, prompt = gpt2(), torch.tensor([[5, 6, 7]])
     coded = code_linear_layers(pool, model, min_size=1000)
     assert rounds(pool, coded, prompt) == 2 * 4 + 1
     options = {"max_new_tokens": 12, "output_logits": True, "return_dict_in_generate": True}

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from codedla import _checks
 from codedla._checks import Array
@@ -15,9 +14,11 @@ from codedla.codes.nonlinear.code import Inaccurate, MapCode, UsersCode, map_cod
 from codedla.codes.nonlinear.interpolation import CURVES, Interpolation
 from codedla.codes.nonlinear.private import FixedPoint, PrivateLagrange
 from codedla.drivers.map import Outputs
-from codedla.drivers.map.collector import CodewordsCollector, CopiesCollector
+from codedla.drivers.map.arguments import Arguments
+from codedla.drivers.map.batch import Batch
+from codedla.drivers.map.collector import CodewordsCollector, CopiesCollector, Result
+from codedla.drivers.map.sharing import Sharing
 from codedla.drivers.map.worker import Batched, MapBlock
-from codedla.drivers.operands import batches
 from codedla.drivers.resident import Resident, in_turn
 from codedla.pools.pool import Pool
 from codedla.pools.runtime import Coding
@@ -31,13 +32,16 @@ _MOST_DEGREE = 64
 class CodedMap(Resident):
     """``m(xs)`` is ``func(xs)``, with the batch shared among the workers.
 
+    Calls that several threads make at the same time share rounds.
+
     Parameters
     ----------
     pool : pool
         From `run`, or a `LocalPool`.
     func : callable or torch.nn.Module
         Maps an array of inputs, shape (count, ...), to an array with a row for each. A row must
-        depend on its own input alone. A module runs in evaluation mode.
+        depend on its own input alone. It may take several such arrays, and take or return dicts and
+        tuples of them. A module runs in evaluation mode.
     stragglers : int
         How many workers may never answer.
     code : str or LearnedCode
@@ -56,6 +60,9 @@ class CodedMap(Resident):
     deadline : float, optional
         For approximate codes: the seconds that a call waits for true outputs. The default is twice
         the time that the other answers took, and 50 ms.
+    threshold : float, optional
+        For a learned code: the least confidence, from 0 to 1, with which a reconstruction is
+        served. Below it, the call waits for the true output, and asks other workers for that.
     slow_nodes : int
         How many whole hosts may never answer, instead of the stragglers.
 
@@ -79,6 +86,7 @@ class CodedMap(Resident):
         bits: int = 40,
         k: int | None = None,
         deadline: float | None = None,
+        threshold: float | None = None,
         slow_nodes: int = 0,
     ) -> None:
         _checks.function("func", func)
@@ -88,7 +96,8 @@ class CodedMap(Resident):
         self._k = None if k is None else _checks.integer("k", k, 1)
         if deadline is not None:
             deadline = _checks.amount("deadline", deadline, zero=True)
-        self._learned = map_code(code)
+        self._func = Batched(payloads.snapshot(func))
+        self._learned = map_code(code, func, self._func) if isinstance(code, UsersCode) else None
         if self._learned is None:
             _checks.choice("code", code, ["auto", *_NAMES])
         self._name = "learned" if self._learned else str(code)
@@ -102,8 +111,22 @@ class CodedMap(Resident):
             raise ValueError(f"k is for the codes {' and '.join(CURVES)}, not {self._name!r}")
         self._tolerance = (stragglers, slow_nodes)
         self._deadline = deadline
-        self._func = Batched(payloads.snapshot(func))
+        self._threshold = 0.0 if threshold is None else self._checked_threshold(threshold)
+        self._arguments = Arguments(func, uncoerced=self._name in ("repetition", "uncoded"))
         super().__init__(pool, None)
+        self._sharing = Sharing(self._runtime.turn)
+
+    def _checked_threshold(self, threshold: float) -> float:
+        if (least := _checks.amount("threshold", threshold, zero=True)) > 1:
+            raise ValueError(f"threshold is a probability, so it must be at most 1, not {least}")
+        if self._name in CURVES:
+            raise ValueError(f"threshold needs a confidence, which code={self._name!r} lacks")
+        if self._learned and not self._learned.calibrated:
+            raise ValueError(
+                "threshold needs a confidence, which codes from the first release lack; "
+                "learn the code again"
+            )
+        return least
 
     def _plan(self, hosts: list[str]) -> Demand:
         demand = schemes.check(self._name, hosts, *self._tolerance, 0, [self._name])
@@ -137,7 +160,14 @@ class CodedMap(Resident):
         if self._name in CURVES:
             k = self._k or max(1, (workers - lost) // 2)
             return Interpolation(CURVES[self._name], workers, min(k, inputs), lost)
-        return self._learned
+        code = self._learned
+        if code is not None and inputs < code.k and inputs * self._copies() <= code.n:
+            return None  # true copies cost less than a group that is mostly padding
+        return code
+
+    def _copies(self) -> int:
+        code = self._learned
+        return 1 + (self._demand.lost if code is None else code.n - code.k)
 
     def _set_up(self, plan: Demand, data: None) -> list[Coding]:
         self._demand = plan
@@ -152,42 +182,80 @@ class CodedMap(Resident):
         rate = 1 / (plan.lost + 1) if code is None else code.k / code.n
         return [Coding("CodedMap", self._name, rate, plan.tolerance)]
 
-    def __call__(self, xs: ArrayLike) -> Array:
-        """Return the outputs for a batch, shape (count, ...)."""
-        return self.call(xs).ys
+    def __call__(self, /, *xs: Any, **named: Any) -> Any:
+        """Return ``func(*xs, **named)``, whose arrays have shape (count, ...)."""
+        return self._call(xs, named).ys
 
-    @in_turn
-    def call(self, xs: ArrayLike) -> Outputs:
+    def call(self, /, *xs: Any, **named: Any) -> Outputs:
         """Return ``(ys, reconstructed)``: the outputs, and for each whether it was decoded.
 
-        The others are func's own, from a worker that had the input as it is.
+        The others are func's own, from a worker that had the input as it is. The pair also has the
+        attribute ``confidence``: for each output, 1 if it is exact, the chance that a learned
+        reconstruction agrees with the model, or NaN if that is not known.
         """
-        batches.warn_of_labels("xs", xs, stacklevel=3)
-        copies = self._name in ("repetition", "uncoded")
-        batch = batches.uncoerced("xs", xs) if copies else _checks.array("xs", xs)
-        if not batch.ndim:
-            raise ValueError("xs must be a batch, of shape (count, ...), not a single value")
-        if not len(batch):
-            return Outputs(self._func(batch), np.zeros(0, bool))
-        workers = self._demand.workers
-        code = self._code(len(batch))
-        if self._privacy:
-            field = FixedPoint(self._func, batch, self._degree, self._bits)
-            assert code is not None
-            ys, reconstructed = self._round(CodewordsCollector(field.inputs, workers, code, None))
-            return Outputs(field.outputs(ys), reconstructed)
-        if code is not None:
-            batch = batch.astype(_checks.floating("xs", batch.dtype), copy=False)
-            if not (code.exact or np.isfinite(batch).all()):
-                raise ValueError("xs contains NaN or infinity, which would spread to other outputs")
-            try:
-                return self._round(CodewordsCollector(batch, workers, code, self._deadline))
-            except Inaccurate:
-                pass
-        copied = CopiesCollector(batch.copy(), workers, self._demand.lost + 1)
-        return self._round(copied, again=code is not None)
+        return self._call(xs, named)
 
-    def _round(self, call: CodewordsCollector | CopiesCollector, again: bool = False) -> Outputs:
-        self._crew.run(PerWorker(call.queries), call, again=again)
-        call.check_labels()
-        return Outputs(*call.result())
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outputs:
+        self._check_open()
+        xs = self._arguments.read(args, kwargs)
+        if len(xs) and not self._privacy:  # whose rounding goes by the whole batch
+            found = self._sharing.call(xs, self._rounds)
+        else:
+            (found,) = self._rounds([xs])
+        return Outputs(found.ys.value(), found.reconstructed, found.confidence)
+
+    @in_turn
+    def _rounds(self, batches: list[Batch]) -> list[Result]:
+        if not len(batches[0]):
+            return [Result.true(self._func.apply(batches[0]))]
+        if self._name in ("repetition", "uncoded"):
+            return self._copied(batches)
+        return [self._private(xs) if self._privacy else self._coded(xs) for xs in batches]
+
+    def _copied(self, batches: list[Batch], again: bool = False) -> list[Result]:
+        workers = self._demand.workers
+        found = []
+        for first in range(0, len(batches), workers):
+            collector = CopiesCollector(batches[first : first + workers], workers, self._copies())
+            self._crew.run(PerWorker(collector.queries), collector, again=again)
+            found += collector.results()
+        return found
+
+    def _coded(self, xs: Batch) -> Result:
+        packed = xs.packed()
+        packed = packed.astype(_checks.floating("xs", packed.dtype), copy=False)
+        if self._name != "lagrange" and not np.isfinite(packed).all():
+            raise ValueError("xs contains NaN or infinity, which would spread to other outputs")
+        if self._learned is not None:
+            self._learned.check(packed.shape[1:])
+        xs = xs.form().unpack(packed)
+        if (code := self._code(len(xs))) is None:
+            return self._copied([xs])[0]
+        try:
+            found = self._codewords(packed, xs, code)
+        except Inaccurate:
+            return self._copied([xs], again=True)[0]
+        if (doubtful := found.confidence < self._threshold).any():
+            (true,) = self._copied([xs.rows(doubtful)], again=True)
+            for ys, better in zip(found.ys.arrays, true.ys.arrays, strict=True):
+                ys[doubtful] = better
+            found.reconstructed[doubtful] = False
+            found.confidence[doubtful] = 1.0
+        return found
+
+    def _private(self, xs: Batch) -> Result:
+        self._func.takes = xs.form()
+        if len({array.dtype.kind == "f" for array in xs.arrays}) > 1:
+            raise TypeError("with privacy, the arrays must be all integers or all floats")
+        field = FixedPoint(self._func, xs.packed(), self._degree, self._bits)
+        code = self._code(len(xs))
+        assert code is not None
+        found = self._codewords(field.inputs, xs, code)
+        return found._replace(ys=found.ys.form().unpack(field.outputs(found.ys.packed())))
+
+    def _codewords(self, packed: Array, xs: Batch, code: MapCode) -> Result:
+        collector = CodewordsCollector(
+            packed, xs.form(), self._demand.workers, code, self._deadline
+        )
+        self._crew.run(PerWorker(collector.queries), collector)
+        return collector.result(self._func.gave)

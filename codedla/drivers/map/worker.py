@@ -2,16 +2,20 @@
 
 import copy
 import pickle
-import sys
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from codedla import _checks
+from codedla import _checks, _dlpack
 from codedla._checks import Array, Labels
 from codedla.codes.nonlinear.code import Function
+from codedla.drivers.map import modules
+from codedla.drivers.map.batch import Batch, Form, Leaves, take_apart, tupled
 from codedla.drivers.operands import batches
 from codedla.pools.work import Step, Work
+
+_ONE_ARGUMENT = Form(tupled(tupled(None), take_apart("", {}, [], False)), ((),), ())
 
 
 class Batched:
@@ -20,49 +24,59 @@ class Batched:
     def __init__(self, pickled: Array) -> None:
         self._pickled = pickled
         self._func = None
+        self.takes = _ONE_ARGUMENT  # what the arrays that a code passes stand for
+        self.gave: Form | None = None  # and those that it gets back
         self.labels: Labels = ()  # of the last result, less those of its rows
 
     def load(self) -> Any:
         if self._func is None:
             self._func = pickle.loads(self._pickled.data)
+            if modules.is_module(self._func):
+                modules.settle(self._func)
         return self._func
 
-    def __call__(self, xs: Array) -> Array:
+    def __call__(self, packed: Array) -> Array:
+        ys = self.apply(self.takes.unpack(packed))
+        self.gave = ys.form()
+        return ys.packed()
+
+    def apply(self, xs: Batch) -> Batch:
         func = self.load()
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(func, torch.nn.Module):
-            like = next(func.eval().parameters(), torch.empty(0))
-            batch = torch.tensor(xs, device=like.device)
-            with torch.no_grad():
-                found = func(batch.to(like.dtype) if batch.is_floating_point() else batch).cpu()
+        if modules.is_module(func):
+            found = modules.infer(func, xs)
         else:
-            found = func(np.require(xs, requirements="W"))
-        if isinstance(found, tuple):
-            raise TypeError("func must return one array, not a tuple")
-        ys = batches.uncoerced("func's result", found)
-        self.labels = _checks.labels(found, first_axis=1)
-        if ys.shape[:1] != xs.shape[:1]:
-            raise ValueError(
-                f"func must map a batch to a batch, but gave shape {ys.shape} for {xs.shape}"
-            )
-        return ys
+            args, kwargs = xs.value(partial(np.require, requirements="W"))
+            found = func(*args, **kwargs)
+        leaves: Leaves = []
+        nesting = take_apart("func's result", found, leaves, settings=False)
+        if not leaves:
+            raise ValueError(f"func must map a batch to a batch, but gave {found!r}")
+        self.labels = sum((_checks.labels(value, first_axis=1) for _, value in leaves), ())
+        return Batch(nesting, [_rows(name, value, len(xs)) for name, value in leaves])
 
     def __reduce__(self) -> tuple[type, tuple[Array]]:
         return Batched, (self._pickled,)
 
 
+def _rows(name: str, value: Any, count: int) -> Array:
+    ys = batches.uncoerced(name, value.cpu() if _dlpack.is_tensor(value) else value)
+    if ys.shape[:1] != (count,):
+        what = f"has shape {ys.shape}" if ys.ndim else f"is a single {type(value).__name__}"
+        raise ValueError(f"func must map a batch to a batch, but for {count} inputs {name} {what}")
+    return ys
+
+
 class Queries(NamedTuple):
-    own: dict[int, Array]
-    extra: dict[int, Array]
-    coded: bool  # or else they are for func itself
+    own: dict[int, Any]
+    extra: dict[int, Any]
+    packed: Form | None  # what a code's arrays stand for. Or else they are batches, for func itself
     cost: float  # of each, in shares of 1/n of the batch
 
 
-class Labelled(NamedTuple):
-    """An answer that had labels or a unit. Any other travels bare."""
-
-    ys: Array
+class Answer(NamedTuple):
+    ys: Any  # a batch, or a code's array
     labels: Labels
+    packed: Form | None  # what that array stands for, if func gave it
 
 
 class MapBlock:
@@ -82,10 +96,16 @@ class MapBlock:
     def extra(self, request: Queries, wanted: list[int]) -> Work:
         return self._steps(request, {piece: request.extra[piece] for piece in wanted})
 
-    def _steps(self, request: Queries, queries: dict[int, Array]) -> Work:
+    def _steps(self, request: Queries, queries: dict[int, Any]) -> Work:
+        func = self._func
         for count, (piece, query) in enumerate(queries.items(), 1):
-            answer = (self._coded if request.coded else self._func)(query)
+            func.gave = None
+            if request.packed is None:
+                ys: Any = func.apply(query)
+            else:
+                func.takes = request.packed
+                ys = self._coded(query)
             if request.extra:  # func may run again, and overwrite it, before it has been sent
-                answer = copy.deepcopy(answer)
-            value = Labelled(answer, self._func.labels) if self._func.labels else answer
-            yield Step(piece, value, request.cost, count == len(queries))
+                ys = copy.deepcopy(ys)
+            answer = Answer(ys, func.labels, func.gave)
+            yield Step(piece, answer, request.cost, count == len(queries))
