@@ -53,6 +53,7 @@ NEEDS = {
     "predict": "m A -o Y",
     "profile": "-o t",
     "solve": "A X -o Y",
+    "svd": "A -k 1 -o S",
 }
 REAL_OPTIONS = [
     (name, option.opts[0])

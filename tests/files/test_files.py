@@ -128,7 +128,9 @@ def repeated(kind, dtype):
 def test_what_a_header_does_not_foresee_is_reported(tmp_path, content, values, note):
     (tmp_path / "m").write_bytes(content.encode() if isinstance(content, str) else content)
     notes = []
-    assert read_matrix(tmp_path / "m", TextOptions(), notes.append).ravel().tolist() == values
+    assert (
+        dense(read_matrix(tmp_path / "m", TextOptions(), notes.append)).ravel().tolist() == values
+    )
     assert [note in each for each in notes] == [True]
 
 
