@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
+from codedla import WorkerError
 from codedla.torch import Batches, CodedBackward, Loss
 
 CASES = []
@@ -121,6 +122,18 @@ def bounds_that_start_at_infinity(pool):
     with CodedBackward(pool, model, squares, PARTS) as coded, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the forward pass sets")
         assert all(coded.backward(step) < 10 for step in range(3))
+
+
+@case
+def a_buffer_that_grows(pool):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch is retiring this module
+        model = small(torch.ao.quantization.PerChannelMinMaxObserver(1))
+    with (
+        CodedBackward(pool, model, squares, PARTS) as coded,
+        pytest.raises(WorkerError, match="min_val must keep its shape"),
+    ):
+        coded.backward(0)
 
 
 @case

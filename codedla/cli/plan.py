@@ -28,10 +28,16 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.argument("files", metavar="TRACE...", nargs=-1, required=True, type=options.PATH)
 @click.option(
     "--job",
-    type=click.Choice(["matrix", "sparse", "sum"]),
+    type=click.Choice(["matrix", "sparse", "sum", "training"]),
     default="matrix",
     show_default=True,
-    help="Products with a dense or a sparse matrix, or a sum such as `fit` takes.",
+    help="Products with a dense or a sparse matrix, a sum such as `fit` takes, or a DDP job.",
+)
+@click.option(
+    "--team", is_flag=True, help="Plan for a Team in place of a pool. Training always does."
+)
+@click.option(
+    "--model-size", callback=_bytes, help="The trained weights', such as 100MB, or a team's sum's."
 )
 @click.option(
     "--memory", default=3.0, show_default=True, help="The most, as a multiple of the data."
@@ -44,7 +50,11 @@ def _bytes(context: click.Context, option: click.Parameter, text: str | None) ->
     "--size", callback=_bytes, help="The data's, such as 8GB, to find when set-up is repaid."
 )
 @click.option(
-    "--bandwidth", default="1GB", callback=_bytes, show_default=True, help="The root's, a second."
+    "--bandwidth",
+    default="1GB",
+    callback=_bytes,
+    show_default=True,
+    help="Bytes a second, on the root's link or each rank's.",
 )
 @click.option("--rounds", type=int, help="How many the job will run. It needs --size.")
 @click.option(

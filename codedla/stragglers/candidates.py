@@ -3,10 +3,11 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from codedla._checks import Array
 from codedla.codes import lt, polar, random_mds
 from codedla.codes.layout import Demand, Layout
 from codedla.stragglers import simulator
@@ -16,12 +17,17 @@ _MOST_SPARSE_BLOCKS = 128  # their decodability is slow to find
 _MOST_COPIES = 4
 
 
+class Schedule(Protocol):
+    def replay(self, times: Array, message_cost: float, adapt: bool = False) -> Array:
+        """Return each round's seconds."""
+
+
 class Candidate(NamedTuple):
     scheme: str
     arguments: dict[str, Any]
     memory: float  # over the uncoded job's
     parity: int  # blocks that take a pass over the whole matrix to encode
-    schedule: Workload
+    schedule: Schedule
 
 
 def _matrix(scheme: str, arguments: dict[str, Any], layout: Layout) -> Candidate:

@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 
 from codedla import _balance, _checks
 from codedla._checks import Array
-from codedla.stragglers import candidates, simulator
+from codedla.stragglers import candidates, rootless, simulator, training
 from codedla.stragglers.candidates import Candidate
 from codedla.stragglers.replay import FLOPS
-from codedla.stragglers.summary import doubt, quantile
+from codedla.stragglers.rootless import PlainMPI, Traffic
+from codedla.stragglers.rows import LEAST_GAIN, Row
+from codedla.stragglers.summary import doubt
 
 FORMAT_VERSION = 1
 _SCHEMES = {
@@ -22,18 +24,8 @@ _SCHEMES = {
     "sum": ("sum: repetition", "sum: fractional", "sum: cyclic", "sum: partial"),
 }
 _MOST_WORKERS = 2**14
-_LEAST_GAIN = 1.05  # below this, coding is not worth its memory
 _TIE = 1.01
 _SEARCH_ENTRIES = 2**15  # sizes are compared on so many of the times
-
-
-@dataclass(frozen=True)
-class Row:
-    scheme: str
-    mean: float
-    p99: float
-    memory: float
-    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -69,7 +61,7 @@ class Plan:
             "format": "codedla-plan",
             "format_version": FORMAT_VERSION,
             "simulated": True,
-            **self._about,
+            **plain(self._about),
             "recommendation": plain(chosen | {"break_even": self.break_even, "text": self._advice}),
             "schemes": [plain(asdict(row)) for row in self._rows],
         }
@@ -83,15 +75,12 @@ class Plan:
             figures = f"{row.scheme:20}{row.mean:10.4g}{row.p99:10.4g}{row.memory:8.2f}"
             lines.append(f"{figures}  {_flags(row.arguments)}".rstrip())
         keywords = ", ".join(f"{key}={value!r}" for key, value in self.arguments.items())
-        return "\n".join(
-            [
-                *lines,
-                "",
-                self._advice,
-                f"  command line: {_flags(self.arguments)}",
-                f"  Python: {keywords}",
-            ]
-        )
+        lines += ["", self._advice]
+        if "team" not in self._about:  # the commands run on pools
+            lines.append(f"  command line: {_flags(self.arguments)}")
+        if self.speedup > 1 or "team" not in self._about:
+            lines.append(f"  Python: {keywords}")
+        return "\n".join(lines)
 
 
 def _flags(arguments: dict[str, Any]) -> str:
@@ -108,6 +97,8 @@ def plan(
     size: float | None = None,
     bandwidth: float = 1e9,
     rounds: int | None = None,
+    team: bool = False,
+    model_size: float | None = None,
 ) -> Plan:
     """Replay ``times`` under each scheme, and recommend one. That may be not to code.
 
@@ -116,8 +107,8 @@ def plan(
     Parameters
     ----------
     times : array_like, shape (rounds, workers)
-    job : {"matrix", "sparse", "sum"}
-        A dense or a sparse `CodedMatrix`, or a `CodedSum`.
+    job : {"matrix", "sparse", "sum", "training"}
+        A dense or a sparse `CodedMatrix`, a `CodedSum`, or `CodedBackward` on a team beside DDP.
     memory : float
         The most that the workers may hold, as a multiple of the data.
     max_pieces : int
@@ -127,9 +118,14 @@ def plan(
     size : float, optional
         The data's bytes, to find when the set-up pays for itself.
     bandwidth : float
-        The bytes a second that the root sends during set-up.
+        The bytes a second that the root sends during set-up, or that each rank of a team sends.
     rounds : int, optional
         How many the job will run. With ``size``, the set-up then counts in the choice.
+    team : bool
+        Plan for a `Team` in place of a pool, beside a plain MPI program. Training always does.
+    model_size : float, optional
+        The bytes that a team adds up in each round, which for training are those of the trained
+        weights. Training needs it.
 
     Examples
     --------
@@ -140,7 +136,7 @@ def plan(
     """
     table, cost = _checks.times("times", times), simulator.checked_cost(message_cost)
     n = _checks.integer("the number of workers", table.shape[1], 1, _MOST_WORKERS)
-    _checks.choice("job", job, simulator.JOBS)
+    _checks.choice("job", job, (*simulator.JOBS, "training"))
     if _checks.amount("memory", memory) < 1:
         raise ValueError(f"memory is a multiple of the data's size, so at least 1, not {memory}")
     memory, max_pieces = min(memory, n, 16), _checks.integer("max_pieces", max_pieces, 1, 1024)
@@ -150,6 +146,19 @@ def plan(
         raise ValueError("size must be finite")
     if rounds is not None and _checks.integer("rounds", rounds, 1) and size is None:
         raise ValueError("rounds needs the job's size too")
+    about = {"rounds": len(table), "workers": n, "job": job, "message_cost": cost}
+    traffic = _traffic(job, team, model_size, bandwidth)
+    if traffic is not None:
+        about |= {"team": True, "model_size": traffic.nbytes, "bandwidth": bandwidth}
+        nbytes /= n  # the ranks set up side by side
+        if job == "training":
+            if size is not None:
+                raise ValueError("training has no set-up to repay, so it takes no size")
+            rows, chosen, advice = training.compare(table, cost, traffic)
+            return _conclude(table, rows, [], chosen, advice, None, about)
+
+    def placed(found: Iterable[Candidate]) -> Iterable[Candidate]:
+        return found if traffic is None else rootless.on_team(found, n, traffic)
 
     def set_up(each: Candidate) -> float:
         """Return the seconds beyond the uncoded job's."""
@@ -159,10 +168,11 @@ def plan(
         return set_up(each) / rounds if rounds else 0.0
 
     fitting = (c for c in candidates.everything(n, memory, max_pieces) if c.scheme in _SCHEMES[job])
-    tried, best = _search(table, fitting, cost, amortised)
-    listed = [candidates.uncoded(n), *best]
+    tried, best = _search(table, placed(fitting), cost, amortised)
+    uncoded = candidates.uncoded(n)
+    listed = [uncoded if traffic is None else uncoded._replace(schedule=PlainMPI(traffic)), *best]
     if rival := next((each for each in best if each.scheme == "streamed MDS"), None):
-        listed += candidates.sparse_codes(n, rival.memory, max_pieces)
+        listed += placed(candidates.sparse_codes(n, rival.memory, max_pieces))
     rows = [_replayed(each, table, cost) for each in listed]
     able = [pair for pair in zip(listed, rows, strict=True) if pair[0].scheme in _SCHEMES[job]]
     plain, advice, break_even = rows[0], "Do not code: no code fits these limits.", None
@@ -175,13 +185,37 @@ def plan(
         chosen = row if pays else plain
         if pays and len(table) < _balance.LEAST_ROUNDS:
             advice += _if_unsteady(plain, row, _replayed(code, table, cost, adapt=False))
+    if traffic is None:
+        rows.append(Row.of("speculative", simulator.speculative(table, cost), 1.0, {}))
+    return _conclude(table, rows, tried, chosen, advice, break_even, about)
+
+
+def _traffic(job: str, team: bool, model_size: float | None, bandwidth: float) -> Traffic | None:
+    """Return None for a pool."""
+    if model_size is None:
+        if job == "training":
+            raise ValueError("training needs model_size (--model-size): the trained weights' bytes")
+        return Traffic(0.0, bandwidth) if team else None
+    if not (job == "training" or (team and job == "sum")):
+        raise ValueError("model_size is for training, or for a sum on a team")
+    if _checks.amount("model_size", model_size) == math.inf:
+        raise ValueError("model_size must be finite")
+    return Traffic(float(model_size), bandwidth)
+
+
+def _conclude(
+    times: Array,
+    rows: list[Row],
+    tried: list[Row],
+    chosen: Row,
+    advice: str,
+    break_even: int | None,
+    about: dict[str, Any],
+) -> Plan:
+    plain = rows[0]
     if chosen is plain:
-        advice = doubt(table) or advice
-    rows += [
-        _row("speculative", simulator.speculative(table, cost), 1.0, {}),
-        _row("perfect balance", simulator.perfect(table), 1.0, {}),
-    ]
-    about = {"rounds": len(table), "workers": n, "job": job, "message_cost": cost}
+        advice = doubt(times) or advice
+    rows = [*rows, Row.of("perfect balance", simulator.perfect(times), 1.0, {})]
     speedup = 1.0 if chosen is plain else plain.mean / chosen.mean
     return Plan(chosen.arguments, speedup, break_even, rows, tried, advice, about)
 
@@ -197,11 +231,7 @@ def _if_unsteady(plain: Row, steady: Row, unsteady: Row) -> str:
 
 def _replayed(each: Candidate, times: Array, cost: float, adapt: bool = True) -> Row:
     seconds = each.schedule.replay(times, cost, adapt)
-    return _row(each.scheme, seconds, each.memory, each.arguments)
-
-
-def _row(scheme: str, seconds: Array, memory: float, arguments: dict[str, Any]) -> Row:
-    return Row(scheme, float(seconds.mean()), quantile(seconds, 0.99), float(memory), arguments)
+    return Row.of(each.scheme, seconds, each.memory, each.arguments)
 
 
 def _search(
@@ -236,7 +266,7 @@ def _judge(
     """Say whether the best code pays, and why."""
     if best.mean == math.inf:
         return False, "Do not count on coding: in some round, too many workers never answer."
-    if not plain.mean > _LEAST_GAIN * best.mean:
+    if not plain.mean > LEAST_GAIN * best.mean:
         saving = max(0.0, 1 - best.mean / plain.mean) if plain.mean else 0.0
         return False, f"Do not code: the best code would save {saving:.1%} of a round."
     repaid = f"{set_up:.3g} s more of set-up, which takes {break_even} rounds to repay"

@@ -85,11 +85,11 @@ def _redundancy(axes: Any, plan: Plan) -> None:
             axes.plot(
                 *zip(*sorted(best.items()), strict=True), marker=marker, markersize=4, label=scheme
             )
-    rows = {row.scheme: row for row in plan._rows}
-    for scheme, style in (("uncoded", "--"), ("perfect balance", ":")):
-        if rows[scheme].mean < np.inf:
-            axes.axhline(rows[scheme].mean, color="black", linestyle=style, label=scheme)
-    chosen = next(row for row in plan._rows if row.arguments == plan.arguments)
+    for row, style in ((plan._rows[0], "--"), (plan._rows[-1], ":")):  # no code, and the ideal
+        if row.mean < np.inf:
+            axes.axhline(row.mean, color="black", linestyle=style, label=row.scheme)
+    named = [row for row in plan._rows if row.arguments == plan.arguments]
+    chosen = min(named, key=lambda row: abs(row.mean * plan.speedup - plan._rows[0].mean))
     axes.plot(
         chosen.memory, chosen.mean, "k*", markersize=15, fillstyle="none", label="recommended"
     )

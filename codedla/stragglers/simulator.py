@@ -92,9 +92,11 @@ def matrix_layout(
     return schemes.SCHEMES[code](dataclasses.replace(demand, own=own))
 
 
-def sum_code(code: str, workers: int, stragglers: int) -> GradientCode:
+def sum_code(
+    code: str, workers: int, stragglers: int, parts: int = copies.MOST_OWN
+) -> GradientCode:
     demand = schemes.check(code, [""] * workers, stragglers, 0, 0, gradient_schemes.NAMES)
-    return gradient_schemes.build(code, demand, workers * copies.MOST_OWN)
+    return gradient_schemes.build(code, demand, workers * parts)
 
 
 def perfect(times: Array) -> Array:

@@ -40,7 +40,8 @@ def doubt(times: Array) -> str | None:
     return (
         "Cannot tell: all workers agree in every round although rounds vary, so these times seem "
         "to include the wait for the slowest. Log each worker's own compute time instead, from "
-        "the start of its step to just before the all-reduce or barrier, or run `codedla profile`. "
+        "the start of its step to just before the all-reduce or barrier, as "
+        "`codedla.torch.record_ddp` does, or run `codedla profile`. "
         "If the times are that already, all workers share the delays, and no code helps."
     )
 

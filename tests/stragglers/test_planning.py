@@ -1,5 +1,6 @@
 """The theory, the simulator and the planner."""
 
+import itertools
 import json
 
 import numpy as np
@@ -202,13 +203,69 @@ def test_the_answer_may_be_not_to_code():
         json.dumps(found.to_dict(), allow_nan=False)
 
 
+def test_training_beside_ddp():
+    def means(times, model_size):
+        found = plan(times, job="training", model_size=model_size, bandwidth=1e9, message_cost=0)
+        json.dumps(found.to_dict(), allow_nan=False)
+        return found, {row["scheme"]: row["mean"] for row in found.to_dict()["schemes"]}
+
+    # A ring of 5 takes 1.6 s for a gigabyte, of which the backward pass hides 2/3 s.
+    found, calm = means([1, 1, 1, 1, 1], 1e9)
+    assert calm["DDP"] == pytest.approx(1 + 1.6 - 2 / 3)
+    assert calm["pool, 2 parts"] == pytest.approx(1 + 10)
+    assert 2.6 < calm["team, 1 part"] == calm["team, 4 parts"] < 3.3
+    assert (found.speedup, "Keep DDP" in str(found), "Python:" in str(found)) == (1, True, False)
+    found, slow = means([1, 1, 1, 1, 8], 1e6)
+    expected = {"DDP": 8, "team, 1 part": 2, "team, 2 parts": 1.5, "team, 4 parts": 1.25}
+    assert {name: slow[name] for name in expected} == pytest.approx(expected, 0.01)
+    assert found.arguments == {"stragglers": 1}
+    assert "Batches(parts=20)" in str(found)
+    assert "Keep DDP" in str(means([1, 1, 1, 1, 8], 1e10)[0])
+    any_two = list(itertools.permutations([1, 1, 1, 8, np.inf]))
+    assert means(any_two, 1e6)[0].arguments == {"stragglers": 2}
+    assert "needs 3 ranks" in str(means([1, 8], 1e6)[0])
+    assert "too many" in str(means([1, np.inf, np.inf], 1e6)[0])
+
+
+@pytest.mark.parametrize("job", ["matrix", "sparse", "sum"])
+def test_a_team_has_a_majority_and_pays_for_agreeing(job):
+    times = [1, 1, 1, 9, 9, 9]
+    on_pool, on_team = (plan(times, job=job, memory=6, team=team) for team in (False, True))
+    assert on_pool.arguments["stragglers"] > 2 or on_pool.speedup > on_team.speedup
+    assert on_team.arguments.get("stragglers", 0) <= 2
+    assert plan([1, 1, 1, 9], job=job, team=True).speedup > 3
+    assert plan([1e-5, 1e-5, 1e-5, 9e-5], job=job, team=True, message_cost=0).speedup == 1
+    if job == "sum":
+        assert plan([1, 1, 1, 9], job=job, team=True, model_size=1e10).speedup == 1
+
+
+def test_a_training_plan_from_the_command_line(tmp_path):
+    for rank in range(3):
+        lines = [f"{step},{rank},a,{1 + 7 * (step % 3 == rank)}\n" for step in range(9)]
+        (tmp_path / f"rank-{rank}.csv").write_text("round,worker,host,seconds\n" + "".join(lines))
+    files = " ".join(map(str, sorted(tmp_path.iterdir())))
+    assert "--model-size" in in_process(f"plan {files} --job training").output
+    done = in_process(f"plan {files} --job training --model-size 1MB --plot {tmp_path}/plan.png")
+    assert "Use CodedBackward on a team" in done.output
+    assert (tmp_path / "plan.png").exists()
+
+
 def test_break_even():
     found = plan([[1, 1, 1, 11]], job="sparse", memory=2, size=5e10, message_cost=0)
     assert found.break_even == np.ceil(50 / (11 - 11 / found.speedup)) == 6
 
 
 @pytest.mark.parametrize(
-    "options", [{"memory": 0.5}, {"job": "x"}, {"rounds": 5}, {"size": -1}, {"times": [[np.nan]]}]
+    "options",
+    [
+        {"memory": 0.5},
+        {"job": "x"},
+        {"rounds": 5},
+        {"size": -1},
+        {"model_size": 9},
+        {"model_size": np.inf, "job": "training"},
+        {"times": [[np.nan]]},
+    ],
 )
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -49,18 +49,20 @@ class Watch:
             if not entry.is_statistic and (entry.owner is not None or id(entry.tensor) in watched)
         }
         self._copies = [torch.empty_like(entry.tensor) for entry in self._others.values()]
-        tensors = [entry.tensor for entry in self._statistics]
+        tensors = inventory.statistics
+        self._reals = list(map(flat.as_real, tensors))
         device = inventory.device if inventory.device.type == "cuda" else None
         self._flats = torch.zeros(2, flat.real_size(tensors), dtype=torch.float64, device=device)
         self._slots = [flat.slots(numbers, tensors) for numbers in self._flats]
 
     def remember(self) -> None:
         flat.copy_each(self._copies, [entry.tensor for entry in self._others.values()])
-        flat.copy_each(self._slots[0], [flat.as_real(each.tensor) for each in self._statistics])
+        flat.copy_each(self._slots[0], self._reals)
 
     def drift(self) -> Array:
         """Return how the statistics have moved."""
-        flat.copy_each(self._slots[1], [flat.as_real(_now(each)) for each in self._statistics])
+        moved = [flat.as_real(_now(each, each.tensor)) for each in self._statistics]
+        flat.copy_each(self._slots[1], moved)
         old, new = self._flats
         return torch.where(new == old, 0, new - old).cpu().numpy()
 
@@ -71,9 +73,9 @@ class Watch:
                 "the forward pass adds or removes a buffer; run the model once beforehand"
             )
         return {
-            index: Change(old, _now(entry).detach().clone())
+            index: Change(old, _now(entry, old).detach().clone())
             for (index, entry), old in zip(self._others.items(), self._copies, strict=True)
-            if not flat.same(old, _now(entry))
+            if not flat.same(old, _now(entry, old))
         }
 
     def undo(self, changes: dict[int, Change] | None) -> None:
@@ -81,7 +83,7 @@ class Watch:
         for entry in (*self._statistics, *self._others.values()):
             if entry.owner is not None and entry.owner._buffers[entry.key] is not entry.tensor:
                 entry.owner._buffers[entry.key] = entry.tensor
-        flat.copy_each([flat.as_real(each.tensor) for each in self._statistics], self._slots[0])
+        flat.copy_each(self._reals, self._slots[0])
         for (index, entry), old in zip(self._others.items(), self._copies, strict=True):
             if (changes is None or index in changes) and entry.tensor.shape == old.shape:
                 entry.tensor.detach().copy_(old)
@@ -96,19 +98,22 @@ def _watched_parameters(inventory: Inventory) -> set[int]:
     return {id(table.weight) for table in tables if table.max_norm is not None}
 
 
-def _now(entry: Entry) -> Tensor:
-    if entry.owner is None:
-        return entry.tensor
-    tensor = entry.owner._buffers[entry.key]
-    if tensor is None or (tensor.shape, tensor.dtype) != (entry.tensor.shape, entry.tensor.dtype):
-        raise ValueError(f"the buffer {entry.name} must keep its shape and dtype in a forward pass")
+def _now(entry: Entry, before: Tensor) -> Tensor:
+    tensor = entry.tensor if entry.owner is None else entry.owner._buffers[entry.key]
+    if tensor is before:
+        return tensor
+    if tensor is None or tensor.shape != before.shape or tensor.dtype != before.dtype:
+        raise ValueError(
+            f"{entry.name} must keep its shape and dtype in a forward pass. If only the first pass "
+            "changes them, run the model once beforehand"
+        )
     return tensor
 
 
 def move_statistics(inventory: Inventory, drift: Array) -> None:
-    reals = [flat.as_real(entry.tensor) for entry in inventory.entries if entry.is_statistic]
     if not drift.any():
         return
+    reals = list(map(flat.as_real, inventory.statistics))
     numbers = torch.empty(len(drift), dtype=torch.float64)
     slots = flat.slots(numbers, reals)
     flat.copy_each(slots, reals)

@@ -44,8 +44,8 @@ def real_dtype(tensors: Sequence[Tensor]) -> torch.dtype:
 def slots(numbers: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Cut `real_size` numbers into a view for each tensor, in the shape of its `as_real`."""
     shapes = [(*tensor.shape, 2) if tensor.is_complex() else tensor.shape for tensor in tensors]
-    runs = numbers.split(list(map(math.prod, shapes)))
-    return [run.view(shape) for run, shape in zip(runs, shapes, strict=True)]
+    runs = zip(numbers.split(list(map(math.prod, shapes))), shapes, strict=True)
+    return [run if len(shape) == 1 else run.view(shape) for run, shape in runs]
 
 
 def as_real(tensor: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """All that is trained, in an order that is the same in every process."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -18,15 +19,8 @@ class Entry(NamedTuple):
     name: str
     tensor: Tensor
     owner: nn.Module | None = None  # of a buffer, which a forward pass may replace
-
-    @property
-    def key(self) -> str:
-        return self.name.rpartition(".")[2]
-
-    @property
-    def is_statistic(self) -> bool:
-        """Say whether it is one of the running averages of a layer such as BatchNorm."""
-        return self.owner is not None and self.key in _STATISTICS
+    key: str = ""  # its name there
+    is_statistic: bool = False  # one of the running averages of a layer such as BatchNorm
 
 
 class Inventory:
@@ -50,14 +44,19 @@ class Inventory:
         self.entries = [*parameters.values(), *buffers.values()]
         self.tensors = [entry.tensor for entry in self.entries]
         self.parameters = self.tensors[: len(parameters)]
+        self.statistics = [entry.tensor for entry in buffers.values() if entry.is_statistic]
         self.device = self.tensors[0].device if self.tensors else torch.device("cpu")
 
     def trained(self) -> list[Tensor]:
         return [parameter for parameter in self.parameters if parameter.requires_grad]
 
+    @cached_property
+    def statistics_size(self) -> int:
+        return flat.real_size(self.statistics)
+
     def fault(self) -> str | None:
         """Say why it cannot be trained, if so."""
-        for name, tensor, _ in self.entries:
+        for name, tensor, *_ in self.entries:
             if nn.parameter.is_lazy(tensor) or tensor.is_meta:
                 return f"{name} has no values yet; run the model once, or load them"
             if tensor.layout != torch.strided or tensor.is_quantized:
@@ -95,4 +94,5 @@ class Inventory:
 def _enter(found: dict[int, Entry], path: str, tensors: Any, owner: nn.Module | None) -> None:
     for key, tensor in tensors.items():
         if tensor is not None and id(tensor) not in found:
-            found[id(tensor)] = Entry(f"{path}.{key}" if path else key, tensor, owner)
+            name, is_statistic = f"{path}.{key}" if path else key, key in _STATISTICS
+            found[id(tensor)] = Entry(name, tensor, owner, key, is_statistic and owner is not None)

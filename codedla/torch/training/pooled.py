@@ -113,6 +113,9 @@ class Replica:
                 "a scripted module shares tensors with code outside it, which its copy on a "
                 "worker cannot. Script the whole model, or use a codedla.Team"
             )
+        for tensor in self._inventory.tensors:
+            if not tensor.numel():  # a loaded one cannot grow, which would hide our own error
+                tensor.data = tensor.data.clone()
         self._passes = Passes(recipe)
         self._serial = 0
 

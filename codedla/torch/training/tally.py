@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from codedla._checks import Array
-from codedla.torch.training import flat
 from codedla.torch.training.inventory import Inventory
 from codedla.torch.training.loss import number
 
@@ -67,9 +66,9 @@ class Tally:
     """One part's, which starts as zeros, or the sum of all."""
 
     def __init__(self, inventory: Inventory, numbers: Array | None = None) -> None:
-        statistics = [entry.tensor for entry in inventory.entries if entry.is_statistic]
-        sizes = len(inventory.trained()), len(inventory.entries), flat.real_size(statistics)
-        layout = _layout(*sizes)
+        layout = _layout(
+            len(inventory.trained()), len(inventory.entries), inventory.statistics_size
+        )
         self.numbers = np.zeros(layout.itemsize // 8) if numbers is None else numbers
         self._fields = self.numbers.view(layout).reshape(())
 
