@@ -2,8 +2,11 @@
 
 import sys
 import threading
+import time
 import warnings
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from support import assert_product, corrupt, normal
 from teamwork import RANK, SIZE, WORLD, assert_same_bits, frozen, mine, say
 
 import codedla
+from codedla.pools.peers.lending import Lending
 
 warnings.simplefilter("error")
 FOLDER = Path(sys.argv[1])
@@ -144,8 +148,6 @@ def refusals(team):
         codedla.CodedMatrix(team, A, stragglers=3)
     with pytest.raises(TypeError, match="Keep a number in an array"):
         team.steps(3, state=[1.0])
-    with pytest.raises(ValueError, match=r"rank 2's rows"):
-        codedla.CodedMatrix.from_local(team, np.ones((4, 2 + (RANK == 2))))
 
 
 def errors(team):
@@ -162,6 +164,11 @@ def errors(team):
     assert caught.value.rank == 2
     assert "in func" in str(caught.value.__cause__)
     odd = RANK == 3
+    np.save(file := FOLDER / f"{RANK}.npy", A + odd)
+    with pytest.raises(ValueError, match="NaN"):  # which leaves no mark on the next call
+        coded @ np.r_[np.nan, x[1:] + odd]
+    assert_product(coded @ x, A, x)
+    new_sum = partial(codedla.CodedSum, team, func, stragglers=0)
     for call, cause in [
         (lambda: f(np.ones(2) + odd), "different values"),
         (lambda: f({"step": int(odd)}), "different values"),
@@ -170,15 +177,34 @@ def errors(team):
         (lambda: coded @ x if odd else f(x), "different calls"),
         (lambda: (g if odd else f)(0), "different objects"),
         (lambda: codedla.CodedMatrix(team, A + odd, stragglers=0), "different values"),
+        (lambda: codedla.CodedMatrix(team, file, stragglers=0), "different values"),
+        (lambda: new_sum([Path(str(odd))]), "different values"),
+        (lambda: new_sum([slice(odd, 9)]), "different values"),
+        (lambda: new_sum([None] * (9 + odd)), "different values"),
+        (lambda: new_sum([1]) if odd else f(0), "different calls"),
     ]:
         with pytest.raises(ValueError, match=rf"ranks .*3.*{cause}"):
             call()
         assert f(0) == SIZE
+    assert new_sum(range(SIZE))(0) == SIZE
     with pytest.raises(codedla.WorkerError, match="cannot itself use"):
         codedla.CodedSum(team, lambda x, part: f(0), range(SIZE))(0)
     with pytest.raises(codedla.WorkerError, match="ZeroDivisionError"):
         codedla.CodedSum(team, func, range(SIZE), load=lambda part: 1 / part, stragglers=0)
     assert f(0) == SIZE
+
+
+def a_refused_set_up_leaves_no_error(team):
+    """Those who stand in for rank 0 fetch its rows only after it has moved on."""
+    fetch = Lending.fetch
+
+    def slowly(self, loan, ticket):
+        time.sleep(0.3 * (ticket[0] != RANK) + 0.1 * (ticket == (RANK, 0) == (0, 0)))
+        return fetch(self, loan, ticket)
+
+    with patch.object(Lending, "fetch", slowly), pytest.raises(ValueError, match="rank 2's rows"):
+        codedla.CodedMatrix.from_local(team, np.ones((4, 2 + (RANK == 2))))
+    assert codedla.CodedSum(team, max, [1], stragglers=0)(0) == 1
 
 
 def a_late_mismatch_reaches_all():
@@ -263,6 +289,7 @@ with codedla.Team() as shared:
         check(shared)
     refusals(shared)
     errors(shared)
+    a_refused_set_up_leaves_no_error(shared)
 for check in (a_late_mismatch_reaches_all, endings, halves_and_traces, everywhere):
     check()
 WORLD.Barrier()

@@ -1,5 +1,6 @@
 """A rank is frozen for longer than the history lasts: in a loop of steps, and outside one."""
 
+import contextlib
 import threading
 
 import numpy as np
@@ -7,6 +8,7 @@ from support import resident
 from teamwork import RANK, SIZE, WORLD, assert_same_bits, freeze, frozen, meet, say, thaw
 
 import codedla
+from codedla.pools.peers.agreement import Accept
 
 LENGTH = 10_000  # an answer takes 80 kB
 
@@ -76,6 +78,41 @@ def a_set_up_is_never_skipped():
     WORLD.Barrier()
 
 
+def a_skipped_error_stays_handled():
+    ratio = codedla.CodedSum(team, lambda x, part: np.full(LENGTH, 1 / x), range(SIZE))
+    for step in team.steps(60, state=[]):
+        if (step, RANK) in [(1, 2), (55, 0)]:
+            WORLD.sendrecv(None, 2 - RANK, source=2 - RANK)  # so rank 2 is late, but listens
+        with contextlib.suppress(codedla.WorkerError):
+            ratio(step - 40)
+    WORLD.Barrier()
+
+
+def a_rank_votes_once_it_has_caught_up():
+    """Rank 2 is too far behind to take a proposal, and the only other witness then freezes."""
+    matrix = codedla.CodedMatrix(team, np.ones((LENGTH, 1)))
+    handlers = team._runtime._member.handlers
+    accept = handlers[Accept]
+
+    def freeze_instead(delivery):
+        handlers[Accept] = accept
+        WORLD.send(None, 2, tag=1)
+        WORLD.recv(source=1 - RANK, tag=2)
+
+    witness = None
+    for step in team.steps(41, state=[]):
+        if (step, RANK) == (1, 2):
+            WORLD.recv(tag=1)
+        if step == 40 and (witness := int(team._runtime.caller.steps.last.chair == 0)) == RANK:
+            handlers[Accept] = freeze_instead
+        assert np.allclose(matrix @ [step], step)
+    if 1 - witness == RANK:
+        WORLD.send(None, witness, tag=2)
+    if handlers[Accept] is freeze_instead:  # it has taken the chair
+        freeze_instead(None)
+    WORLD.Barrier()
+
+
 def the_others_wait():
     woken = threading.Event()
 
@@ -96,6 +133,8 @@ with codedla.Team(history=2**20) as team:
     rejoins(victim=1, wakes=999, stop=100)
     rejoins(victim=2, wakes=999, stop=200, breaks=100)
     a_set_up_is_never_skipped()
+    a_skipped_error_stays_handled()
+    a_rank_votes_once_it_has_caught_up()
     the_others_wait()
 if RANK == 0:
     say("done")

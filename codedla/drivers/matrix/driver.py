@@ -130,9 +130,8 @@ class CodedMatrix(Adaptive, Editable):
         result = np.dtype(np.int64) if code == "exact" else _checks.floating("A", source.dtype)
         LinearOperator.__init__(self, result, source.shape)
         users_code, adapt = not isinstance(source, Operand), adapt and code != "uncoded"
-        entries = source.values if isinstance(source, Operand) and not source.file else None
         options = code, self._asked, adjoint, symmetric, check
-        workers.declare("a new CodedMatrix", entries, source.shape, options)
+        workers.declare("a new CodedMatrix", sources.comparable(source), source.shape, options)
         Adaptive.__init__(self, pool, progress, users_code, adapt=adapt, spare=stragglers)
 
     @classmethod
@@ -172,7 +171,6 @@ class CodedMatrix(Adaptive, Editable):
         array([2., 4., 4.])
         """
         source = Parts.of(parts, load, runtime.of(pool).carry)
-        runtime.of(pool).declare("a CodedMatrix of parts", [part.name for part in source.parts])
         return cls(pool, source, stragglers=stragglers, **options)
 
     @classmethod

@@ -33,6 +33,7 @@ Source: TypeAlias = Operand | RowFunction | Parts
 
 _KINDS: dict[str, Callable[..., Stored]] = {"exact": ExactProduct, "short-dot": ShortDotProduct}
 _COPIES = ("repetition", "uncoded")
+_SAMPLE_SIDE = 16
 
 
 class Wish(NamedTuple):
@@ -70,6 +71,18 @@ def of(A: Any, shape: Any, dtype: DTypeLike | None, carry: Carry) -> Source:
     rows, columns = (_checks.integer("a length in shape", length, 0) for length in shape)
     _checks.floating("A", checked := np.dtype(dtype))
     return RowFunction(carry(A), (rows, columns), checked)
+
+
+def comparable(source: Source) -> Any:
+    """Return what the ranks of a team compare, to find out if they have passed the same source."""
+    if isinstance(source, Parts):
+        return [part.name for part in source.parts]
+    if isinstance(source, RowFunction):
+        return None
+    if source.file:  # which no rank reads whole
+        down, across = (1 + length // _SAMPLE_SIDE for length in source.shape)
+        return [source.values[::down, ::across]]
+    return source.values
 
 
 def route(source: Source, wish: Wish, runtime: Runtime, new_crew: Callable[[], Crew]) -> Choice:

@@ -132,7 +132,7 @@ class CodedSum(Adaptive):
         self._disputed = False
         # A move would change the others' bits, or they do without more than a set-up can.
         movable = not (inexact or fanout or self._name in ("fractional", "uncoded"))
-        workers.declare("a new CodedSum", parts, self._name, self._asked, slowdown)
+        workers.declare("a new CodedSum", parts, self._count, self._name, self._asked, slowdown)
         super().__init__(pool, parts, adapt=adapt and movable, spare=stragglers)
 
     @classmethod

@@ -19,7 +19,7 @@ class Signature(NamedTuple):
     """Of a user's call. It travels as a plain tuple."""
 
     what: str
-    crew: int  # its number in the order of their set-ups
+    crew: int  # named after the round in which it first stored anything
     shape: tuple[int, ...] | None  # of the first argument, if that is an array
     dtype: str
     digest: int

@@ -79,7 +79,7 @@ class TeamCrew:
     ) -> bool:
         start, rank = time.monotonic(), self._member.rank
         self._runtime.caller.steps.interrupt()
-        self._key = self._key or self._runtime.new_key()
+        self._key = self._key or 1 + self._member.courier.passed
         for batch in batches:
             if rank in batch and not self._broken:
                 self._apply(batch[rank])

@@ -46,9 +46,9 @@ class Lending:
     def _on_borrow(self, delivery: Delivery) -> None:
         loan, place = delivery.message
         payload, failure = None, "its set-up has failed"
-        if loan in self.shelves:
+        if (values := self.shelves.get(loan)) is not None:
             try:
-                payload, failure = pack(self.shelves[loan][place], functions=True), ""
+                payload, failure = pack(values[place], functions=True), ""
             except Exception as error:
                 failure = str(error)
         self._member.courier.tell(delivery.sender, Lent(loan, place, failure), payload)

@@ -84,7 +84,7 @@ class Member:
         self.dead: set[int] = set()
         self.byes: dict[int, Bye] = {}
         self.faults: list[Fault] = []  # that no answer has raised yet
-        self._muted = -1  # faults up to this round have been
+        self.muted = -1  # faults up to this round have been
         self._early: dict[int, list[Delivery]] = defaultdict(list)  # by round
         self._crowd = max(1.0, 1 / min(hosts.core_shares(self.places)))  # ranks to a core
         self.crowded = self._crowd > 1
@@ -111,7 +111,7 @@ class Member:
     def enter(self, current: Listener) -> None:
         self.round = current
         for delivery in self._early.pop(current.number, ()):
-            current.hear(delivery)
+            self.handlers[type(delivery.message)](delivery)
 
     def advance(self, passed: int) -> None:
         """Note that the caller has had the answers of so many rounds."""
@@ -135,7 +135,7 @@ class Member:
 
     def mute(self, number: int) -> None:
         """Drop the faults up to this round, whose answer was an error."""
-        self._muted = number
+        self.muted = number
         self.faults = [fault for fault in self.faults if fault.round > number]
 
     def reply_seconds(self, nbytes: float = 0, attempt: int = 0) -> float:
@@ -183,19 +183,24 @@ class Member:
         self.history.add(number, answer)
         self.exchanges.finish(number)
 
-    def _ignores(self, number: int) -> bool:
-        """A rank that is far behind acts as if frozen in later rounds, to bound its memory."""
+    def _puts_off(self, number: int) -> bool:
+        """To bound its memory, a rank that is far behind puts off its part in later rounds."""
         return number > self.courier.passed and not self.history.has_room()
 
     def _agree(self, delivery: Delivery) -> None:
         sender, message, payload, minutes = delivery
-        if not (type(message) is Accept and self._ignores(message.round)):
+        if type(message) is Accept and self._puts_off(message.round):
+            self._pass_on(delivery)
+        else:
             self.agreement.receive(sender, message, minutes and Answer(minutes, payload))
 
     def _exchange(self, delivery: Delivery) -> None:
         number = delivery.message.round
-        over = number < self.agreement.closed or self.history.is_ready(number)
-        if not (over or self._ignores(number)):
+        if number < self.agreement.closed or self.history.is_ready(number):
+            return
+        if self._puts_off(number):
+            self._pass_on(delivery)
+        else:
             self.exchanges.hear(delivery)
 
     def _pass_on(self, delivery: Delivery) -> None:
@@ -242,7 +247,7 @@ class Member:
         self.courier.tell(rank, Status(number, awaited), urgent=True)
 
     def _note_fault(self, fault: Fault) -> None:
-        if fault.round > self._muted:
+        if fault.round > self.muted:
             self.faults.append(fault)
 
     def _on_death(self, delivery: Delivery) -> None:

@@ -43,7 +43,6 @@ class TeamRuntime:
         here = member.places[self.rank].machine
         self.host_rank = sum(place.machine == here for place in member.places[: self.rank])
         self.counts = True  # rounds are no part of a set-up
-        self._keys = 0
         self._declared: tuple[str, Any, Any, int] = _UNDECLARED
 
     @property
@@ -52,9 +51,9 @@ class TeamRuntime:
 
     def declare(self, what: str, *arguments: Any) -> None:
         first = arguments[0] if arguments else None
-        total = self._declared[-1]
+        total = 0
         for argument in arguments:
-            total = digest(argument, total)
+            total = digest(argument, total, paths=True)
         if isinstance(first, np.ndarray):
             self._declared = what, first.shape, first.dtype.char, total
         else:
@@ -66,10 +65,6 @@ class TeamRuntime:
             self.declare("a round", request)
         (what, *rest), self._declared = self._declared, _UNDECLARED
         return what, key, *rest
-
-    def new_key(self) -> int:
-        self._keys += 1
-        return self._keys
 
     def tolerate(self, lost: int) -> None:
         if self.size < 2 * lost + 1:
@@ -105,14 +100,14 @@ class TeamRuntime:
         with self.turn:
             loan = self._member.courier.passed
             self._lending.shelves[loan] = values
-            try:
-                self.declare("from_local")
-                counts = self.allgather(len(values))
-                tickets = [(r, place) for r, count in enumerate(counts) for place in range(count)]
-                yield Loan(tickets, partial(self._lending.fetch, loan))
-                self.allgather(None)
-            finally:
-                del self._lending.shelves[loan]
+            self.declare("from_local")
+            counts = self.allgather(len(values))
+            # A failed set-up's values stay until here, since a late rank may yet come for them.
+            self._lending.shelves = {loan: values}
+            tickets = [(r, place) for r, count in enumerate(counts) for place in range(count)]
+            yield Loan(tickets, partial(self._lending.fetch, loan))
+            self.allgather(None)
+            self._lending.shelves = {}
 
     def add_up(
         self, crew: Crew, request: Any, new: Callable[[], A], finish: Callable[[A], T]

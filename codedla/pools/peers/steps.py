@@ -29,6 +29,7 @@ class _Snapshot(NamedTuple):
     round: int
     step: int
     counted: int
+    muted: int
     last: Minutes
     values: list[Any]
 
@@ -123,8 +124,8 @@ class Steps:
             _load(state, taken.values)
             return taken.step
         if cut - {member.rank} or member.history.parked:
-            number = member.courier.passed
-            snapshot = _Snapshot(self._era, number, step, self.counted, self.last, _copies(state))
+            place = self._era, member.courier.passed, step, self.counted, member.muted
+            snapshot = _Snapshot(*place, self.last, _copies(state))
             with member.lock:
                 self._park(cut - {member.rank}, snapshot)
         return step
@@ -157,6 +158,7 @@ class Steps:
         taken = self._fetch(number)
         self.last, self.counted = taken.last, taken.counted
         self._offers.clear()
+        member.mute(taken.muted)  # errors in the skipped steps have been raised and handled
         member.history.jump(taken.round, taken.last)
         member.advance(taken.round)
         return taken

@@ -1,6 +1,7 @@
 """A checksum of the data in a value, which is the same in every process."""
 
 import dataclasses
+import os
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,13 +14,20 @@ from codedla._checks import Array
 _DEPTH = 6
 
 
-def digest(value: Any, total: int = 0, depth: int = _DEPTH) -> int:
-    """It covers numbers, text, arrays and containers of those. Other objects count as alike."""
+def digest(value: Any, total: int = 0, depth: int = _DEPTH, paths: bool = False) -> int:
+    """It covers numbers, text, arrays and containers of those. Other objects count as alike.
+
+    So do paths, unless ``paths``: what two workers have loaded may lie in folders of their own.
+    """
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return _of_array(value, total)
     if isinstance(value, int | float | complex | str | bytes | range):
         return xxh3_64_intdigest(ascii(value).encode(), total)
-    if _checks.sparse(value):
+    if paths and isinstance(value, os.PathLike):
+        value = [os.fspath(value)]
+    elif isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    elif _checks.sparse(value):
         rows = value.tocsr()
         value = rows.data, rows.indices, rows.indptr
     elif isinstance(value, dict | SimpleNamespace):
@@ -37,7 +45,7 @@ def digest(value: Any, total: int = 0, depth: int = _DEPTH) -> int:
         value = array.ravel().tolist()
     if depth and isinstance(value, list | tuple):
         for entry in value:
-            total = digest(entry, total, depth - 1)
+            total = digest(entry, total, depth - 1, paths)
     return total
 
 
