@@ -25,7 +25,6 @@ from harness import (
     header,
     is_rank,
     launch,
-    overruns,
     require_data,
     row,
     stopping,
@@ -171,7 +170,9 @@ def emulated(comm: Any, dataset: Any) -> None:
         (ddp,) = timed(comm, [with_ddp(model, dataset, 6, paces[comm.rank])], 1, steps, 1)
         with codedla.Team(emulate=paces) as team:
             (ours,) = timed(comm, [with_team(team, model, dataset, 6, 3)], 1, 12, 1)
-            late = overruns(team)
+            report = team.report().to_dict()
+        meet(comm)
+        late = comm.allreduce(report["overruns"]) / comm.allreduce(report["pieces"])
         if comm.rank == 0:
             ratio = f"DDP / team = {at_least(ddp / ours, 5)}"
             row(
@@ -179,7 +180,7 @@ def emulated(comm: Any, dataset: Any) -> None:
                 round(ddp),
                 round(ours),
                 ratio if factor > 1 else f"team / DDP = {ours / ddp:.2f}",
-                late,
+                f"{late:.1%}{': VOID' * (late > 0.05)}",
             )
 
 

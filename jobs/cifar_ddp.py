@@ -28,6 +28,7 @@ def loss(model: nn.Module, batch: list[Tensor]) -> Tensor:
 
 
 distributed.init_process_group("gloo")
+rank = distributed.get_rank()
 dataset, model = resnet20.Augmented(options.folder), resnet20.resnet20()
 samplers = (DistributedSampler(dataset, seed=epoch) for epoch in itertools.count())
 batches = (b for sampler in samplers for b in DataLoader(dataset, options.batch, sampler=sampler))
@@ -42,7 +43,7 @@ for _ in range(options.steps):
     optimizer.step()
     schedule.step()
 
-if distributed.get_rank() == 0:
+distributed.destroy_process_group()
+if rank == 0:
     torch.save(model.state_dict(), "resnet20.pt")
     print(f"test accuracy {resnet20.accuracy(model, options.folder):.1%}")
-distributed.destroy_process_group()

@@ -28,6 +28,7 @@ def loss(model: nn.Module, batch: list[Tensor]) -> Tensor:
 
 
 team = codedla.Team()
+rank = team.rank
 dataset, model = resnet20.Augmented(options.folder), resnet20.resnet20()
 batches = Batches(dataset, options.batch * team.size, shuffle=True)
 parallel = CodedBackward(team, model, lambda m, step, batch: loss(m, batch), batches)
@@ -41,7 +42,7 @@ for step in team.steps(options.steps, state=[model, optimizer, schedule]):
     optimizer.step()
     schedule.step()
 
-if team.rank == 0:
+team.close()
+if rank == 0:
     torch.save(model.state_dict(), "resnet20.pt")
     print(f"test accuracy {resnet20.accuracy(model, options.folder):.1%}")
-team.close()

@@ -57,6 +57,6 @@ for epoch in range(options.epochs):
         if rank == 0:
             print(f"loss {mean:.3f}", flush=True)
 
+distributed.destroy_process_group()
 if rank == 0:
     model.save_pretrained("tuned")
-distributed.destroy_process_group()

@@ -57,6 +57,6 @@ for step in team.steps(options.epochs * len(loader), state=[model, optimizer]):
     if rank == 0:
         print(f"loss {mean:.3f}", flush=True)
 
+team.close()
 if rank == 0:
     model.save_pretrained("tuned")
-team.close()

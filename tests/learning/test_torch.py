@@ -248,12 +248,6 @@ def test_a_missing_extra_is_named():
     assert "'torch' extra" in unlaunched("-c", script, status=1).stderr
 
 
-@pytest.mark.launches
-@pytest.mark.real
-def test_fifty_steps_with_frozen_workers():
-    assert program("training", 5).stdout.split() == ["done"]
-
-
 def test_the_guide_shows_the_jobs_as_they_are():
     def changed(name):
         scripts = (ROOT / f"jobs/{name}_{kind}.py" for kind in ("ddp", "team"))
@@ -288,12 +282,13 @@ def write_language_model(folder):
 
 @pytest.mark.launches
 @pytest.mark.real
-def test_on_a_team(tmp_path):
+def test_frozen_ranks_the_cases_on_a_team_and_the_jobs(tmp_path):
     write_images(tmp_path)
     write_language_model(tmp_path / "tiny")
     (tmp_path / "text.txt").write_text("\n\n".join("a b " * (1 + i % 5) for i in range(13)))
     env = {**NO_SHARED_MEMORY, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     printed = program("team_training", 5, cwd=tmp_path, env=env, seconds=280).stdout
+    assert printed.split().count("done") == 1
     assert printed.count("test accuracy") == 2
     assert (tmp_path / "tuned" / "model.safetensors").exists()
 

@@ -1,4 +1,7 @@
-"""Training on a team: each rank frozen in turn, the cases that pools also run, and the jobs."""
+"""Training on a team: each rank frozen in turn, the cases that pools also run, and the jobs.
+
+They share one launch with a pool's fifty steps, since importing PyTorch takes the most time.
+"""
 
 import os
 import runpy
@@ -105,6 +108,7 @@ def job(name, *arguments):
     torch.testing.assert_close(weights, comm.bcast(weights), rtol=0, atol=0)
 
 
+runpy.run_path(str(ROOT / "tests/programs/training.py"))
 with warnings.catch_warnings():
     warnings.simplefilter("error", RuntimeWarning)
     each_rank_frozen()
