@@ -181,7 +181,7 @@ class Round:
     def _chair(self, attempt: Attempt, now: float) -> float:
         wake = attempt.tick(now)
         if attempt.plan is None:
-            return wake
+            return min(wake, self._succession.watch_followers(now))
         found = self._succession.watch_exchange(attempt.plan, now)
         if isinstance(found, list):
             self._take_over(found)

@@ -11,6 +11,7 @@ from codedla.pools.peers.member import Member
 from codedla.pools.peers.messages import Ask, Status
 
 _SHARE = 0.25  # of its wait so far: how much longer a rank waits before it asks the chair again
+_RIVAL_REPLIES = 50
 
 
 class Succession:
@@ -24,6 +25,7 @@ class Succession:
         self._asked: set[int] = set()
         self._asks = 0
         self._ask_at = 0.0
+        self._rivals_at = math.inf
         self._called = math.inf  # as the chair: when it pinged those in an exchange
         self.awaited: list[int] = []  # by the chair, when it last said
 
@@ -83,6 +85,15 @@ class Succession:
         self._member.courier.ping(self._chair, self._terms.number)
         self._alarm = now + self._position() * self._reply()
         return self._alarm
+
+    def watch_followers(self, now: float) -> float:
+        """As the chair: ask now and then whether an unknown rival has answered them."""
+        if self._rivals_at == math.inf:
+            self._rivals_at = now + _RIVAL_REPLIES * self._reply()
+        elif now >= self._rivals_at:
+            self._member.call_roll(self._member.others)
+            self._rivals_at = now + (now - self._start)
+        return self._rivals_at
 
     def watch_exchange(self, plan: Division, now: float) -> float | list[int]:
         """As the chair: return when to be called again, or the ranks that have stalled it."""
