@@ -29,6 +29,17 @@ _CODES = {
 _PART_ENTRIES = 2**16  # fewer than this cost more in Python than in arithmetic
 
 
+class _SumOfViews(CodedSum):
+    """The caller's data outlives it, so a repair need not bring a copy back from the workers."""
+
+    def __init__(self, pool: Pool | Team, func: Any, views: list[Part], **options: Any) -> None:
+        self._views = views
+        super().__init__(pool, func, views, **options)
+
+    def _recall(self) -> list[Any]:
+        return self._views
+
+
 class Backend(NamedTuple):
     pool: Any  # a Pool, a Team or None
     route: str  # the estimators' argument
@@ -83,7 +94,7 @@ class Backend(NamedTuple):
         rows = len(whole.y)
         runs = cut(range(rows), min(rows, self.workers * self._parts_each(whole.X)))
         views = [whole.between(run.start, run.stop) for run in runs]
-        with CodedSum(self.pool, problem.sums, views, **self.options) as coded:
+        with _SumOfViews(self.pool, problem.sums, views, **self.options) as coded:
             yield coded
 
     def _parts_each(self, X: Any) -> int:

@@ -26,6 +26,7 @@ from codedla.models.sums import Problem, Sums
 
 T = TypeVar("T")
 _WORD = 4  # bytes in an integer that any exact code adds up without a second round
+_MOST_WORDS = 2**15  # in a round, since every worker replies with them all
 
 
 class Rows(ABC):
@@ -94,8 +95,13 @@ class LoadedRows(Rows):
     def _from_groups(self, task: Callable[[_Group], T]) -> list[T]:
         """Gather by a sum, in which each group fills its own stretch of an array of zeros."""
         edges = np.cumsum(self._coded(partial(_length, task, self._groups)))
-        words = self._coded(partial(_stretch, task, edges)).astype(np.uint32)
-        return [pickle.loads(each.data) for each in np.split(words, edges[1:-1])]
+        found: list[T] = []
+        while (first := len(found)) < self._groups:
+            fitting = np.searchsorted(edges[first + 2 :], edges[first] + _MOST_WORDS)
+            marks = edges[first : first + 2 + fitting] - edges[first]
+            words = self._coded(partial(_stretch, task, first, marks)).astype(np.uint32)
+            found += [pickle.loads(each.data) for each in np.split(words, marks[1:-1])]
+        return found
 
 
 @contextlib.contextmanager
@@ -167,7 +173,8 @@ def _length(task: Callable[[_Group], Any], groups: int, group: _Group) -> Array:
     return lengths
 
 
-def _stretch(task: Callable[[_Group], Any], edges: Array, group: _Group) -> Array:
-    words = np.zeros(edges[-1], np.int64)
-    words[edges[group.number] : edges[group.number + 1]] = _words(task(group))
+def _stretch(task: Callable[[_Group], Any], first: int, marks: Array, group: _Group) -> Array:
+    words = np.zeros(marks[-1], np.int64)
+    if 0 <= (place := group.number - first) < len(marks) - 1:
+        words[marks[place] : marks[place + 1]] = _words(task(group))
     return words

@@ -10,7 +10,6 @@ from launching import in_process
 from sklearn import metrics
 from support import normal
 
-import codedla
 from codedla.io import inputs
 from codedla.models import LinearRegression, LogisticRegression, PoissonRegression
 from codedla.models.stored import StoredModel
@@ -28,17 +27,10 @@ FEATURES = np.column_stack([X, pd.get_dummies(FRAME["city"])])
 COLUMNS = "--target y --one-hot city --weights w --alpha 0.1"
 
 
-@pytest.fixture(scope="module")
-def pool():
-    with codedla.LocalPool(2, timeout=60) as two:  # each has to import the readers
-        yield two
-
-
 @pytest.fixture
-def fit(pool, tmp_path, monkeypatch):
+def fit(running_workers, tmp_path, monkeypatch):
     """Each file has one city, and the first has one class."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(codedla, "run", lambda main, **options: main(pool))
     FRAME.to_csv("all.csv", index=False)
     FRAME[:20].to_csv("a.csv", index=False)
     FRAME.iloc[20:40, ::-1].rename(columns=str.upper).to_csv("b.csv", index=False)

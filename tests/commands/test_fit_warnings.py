@@ -10,12 +10,12 @@ from codedla.models.stored import StoredModel
 
 
 @pytest.fixture
-def fit(tmp_path, monkeypatch):
+def fit(running_workers, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def fit(content, flags):
         Path("t").write_text(content)
-        return in_process(f"fit t -o m --workers 1 -s 0 {flags}")
+        return in_process(f"fit t -o m {flags}")
 
     return fit
 

@@ -118,7 +118,7 @@ def test_a_system_with_no_solution(flags, status, message):
         ("predict A.npy pets.csv -o p.csv", "not a codedla model"),
     ],
 )
-def test_failures_get_one_line_and_change_no_file(files, line, message):
+def test_failures_get_one_line_and_change_no_file(running_workers, files, line, message):
     before = {path: path.read_bytes() for path in files.iterdir()}
     done = in_process(f"{line} --workers 2 -q")
     assert (done.exit_code, len(done.output.splitlines())) == (1, 1)
@@ -126,7 +126,7 @@ def test_failures_get_one_line_and_change_no_file(files, line, message):
     assert {path: path.read_bytes() for path in files.iterdir()} == before
 
 
-def test_fit_and_predict_labels(files):
+def test_fit_and_predict_labels(running_workers, files):
     assert in_process(f"{PETS} -o m --workers 2 --max-iter 1").exit_code == 3
     assert "Test: accuracy 1." in in_process(f"{PETS} -o m --workers 2 --test pets.csv").output
     pets = pd.read_csv("pets.csv")
@@ -178,7 +178,6 @@ def test_real_systems(data, name, rhs, method):
     assert np.linalg.norm(np.load("x.npy") - best) < 1e-8 * np.linalg.norm(best)
 
 
-@pytest.mark.launches
 @pytest.mark.real
 @pytest.mark.parametrize(
     ("name", "model", "target", "more"),
@@ -191,21 +190,10 @@ def test_real_systems(data, name, rhs, method):
         ("libsvm/a9a", "logistic", "label", ""),
     ],
 )
-def test_real_tables(data, name, model, target, more):
+def test_real_tables(running_workers, data, name, model, target, more):
     path, alpha = data / "tables" / name, 0.01
-    launch(
-        "fit",
-        path,
-        "--model",
-        model,
-        "--target",
-        target,
-        *more.split(),
-        "--alpha",
-        alpha,
-        "-o",
-        "m",
-    )
+    done = in_process(f"fit {path} --model {model} --target {target} {more} --alpha {alpha} -o m")
+    assert done.exit_code == 0
     if "libsvm" in name:
         X, y = datasets.load_svmlight_file(str(path))
     else:
@@ -227,9 +215,22 @@ def test_real_tables(data, name, model, target, more):
     np.testing.assert_allclose(np.load("p.npy"), expected, rtol=1e-6, atol=1e-4)
     if name.endswith("a9a"):
         for suffix in (".t", "_pm1.t"):
-            launch("predict", "m", f"{path}{suffix}", "-o", f"{suffix}.npy")
+            in_process(f"predict m {path}{suffix} -o {suffix}.npy")
         np.testing.assert_array_equal(np.load(".t.npy"), np.load("_pm1.t.npy"))
         labels = datasets.load_svmlight_file(f"{path}.t")[1]
         assert np.mean(np.load(".t.npy") == labels) > 0.84
         done = in_process(f"fit {path} --model logistic --test {path}_pm1.t -o m --workers 2")
         assert "the class '-1' is not in the training data" in done.output
+
+
+@pytest.mark.launches
+@pytest.mark.real
+def test_a_fit_to_several_files_under_mpi(data):
+    frame = pd.read_csv(data / "tables/csv/winequality-red.csv", sep=";")
+    for number in range(4):
+        frame[number::4].to_csv(f"{number}.csv", index=False)
+    launch("fit", "0.csv", "1.csv", "2.csv", "3.csv", "--model", "linear", "-o", "m")
+    launch("predict", "m", "0.csv", "-o", "p.npy", "--stragglers", 1)
+    y = frame.pop("quality")
+    expected = linear_model.LinearRegression().fit(frame, y).predict(frame[::4])
+    np.testing.assert_allclose(np.load("p.npy"), expected)

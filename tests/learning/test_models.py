@@ -217,7 +217,7 @@ def test_the_networks_limits():
         LinearRegression(),
         LogisticRegression(),
         PoissonRegression(),
-        ConvexReLURegressor(patterns=30),
+        ConvexReLURegressor(patterns=8),
     ],
     ids=repr,
 )

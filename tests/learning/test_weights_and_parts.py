@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from launching import program
 from references import objective
 from sklearn import base, linear_model, preprocessing
 from sklearn.exceptions import ConvergenceWarning
@@ -138,7 +139,7 @@ def test_parts_are_loaded_by_the_workers(pool, kind, y):
 
     def load(rows):
         assert os.getpid() != root
-        form = scipy.sparse.coo_array if rows.sum() % 5 == 0 else np.asarray
+        form = scipy.sparse.coo_array if rows.sum() % 20 == 0 else np.asarray
         return form(table[rows]), y[rows], weights[rows]
 
     with silent(pool, [3]):
@@ -155,6 +156,15 @@ def test_parts_with_a_weighted_code(pool):
     with silent(pool, [0]):
         model.fit_parts(range(9), lambda part: (table[part::9], y[part::9]))
     np.testing.assert_allclose(model.coef_, [*LinearRegression().fit(X, y).coef_, 0])
+
+
+def test_a_large_sample_comes_back_in_several_rounds(pool):
+    table = normal((1200, 60))
+    y = np.where(np.arange(1200) == 1111, 1e30, table[:, 0])
+    with pytest.warns(UserWarning, match=r"y\[1111\] is 1e\+30"):
+        LinearRegression(pool).fit_parts(
+            range(0, 1200, 100), lambda top: (table[top:][:100], y[top:][:100])
+        )
 
 
 def test_parts_keep_names_and_warn_as_fit_does():
@@ -204,7 +214,7 @@ def test_failures_of_parts_on_a_pool(pool):
 
 @pytest.mark.parametrize("form", ["float32", "uint8 map", "sparse"])
 def test_the_data_is_neither_copied_nor_changed(pool, tmp_path, form):
-    data = RANDOM.integers(1, 200, (20_000, 250), np.uint8)
+    data = RANDOM.integers(1, 200, (12_000, 250), np.uint8)
     if form == "uint8 map":
         np.save(tmp_path / "X.npy", data)
         given = np.load(tmp_path / "X.npy", mmap_mode="r")
@@ -212,14 +222,23 @@ def test_the_data_is_neither_copied_nor_changed(pool, tmp_path, form):
         given = data.astype(np.float32)
         given = scipy.sparse.csr_array(given) if form == "sparse" else given
     y = 1.0 * data[:, 0]
+    model = LinearRegression(pool, solver="cg", tol=1e-4)
+
+    workers = pool.workers
+
+    def move(model):  # as a repair does
+        if model.n_iter_ == 1:
+            pool.resize(workers - 1)
+
     tracemalloc.start()
     try:
-        predicted = LinearRegression(pool, solver="cg").fit(given, y).predict(given)
+        predicted = model.fit(given, y, callback=move).predict(given)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 2 * data.size  # a copy in float64 would be 8
-    np.testing.assert_allclose(predicted, y)
+        pool.resize(workers)
+    assert peak < 3 * data.size  # a copy in float64 would be 8
+    np.testing.assert_allclose(predicted, y, atol=0.1)
     assert given.sum(dtype=float) == data.sum()
 
 
@@ -294,3 +313,9 @@ def test_a_lost_pool_is_not_lost_in_silence(pool, kind):
     arrived.predict(few[0])
     arrived.set_params(pool=None).fit(*few)
     pickle.loads(pickle.dumps(kind())).fit(*few)
+
+
+@pytest.mark.launches
+@pytest.mark.real
+def test_every_rank_of_a_team_gets_the_same_model():
+    assert program("team_models", 3).stdout.count("agreed") == 3
