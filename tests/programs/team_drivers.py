@@ -172,6 +172,8 @@ def errors(team):
     for call, cause in [
         (lambda: f(np.ones(2) + odd), "different values"),
         (lambda: f({"step": int(odd)}), "different values"),
+        (lambda: f({"ab"[odd]: 1}), "different values"),
+        (lambda: f([np.ones((2, 3) if odd else (3, 2))]), "different values"),
         (lambda: f(np.ones(2 + odd)), r"shape \(3,\)"),
         (lambda: coded @ (x + odd), "different values"),
         (lambda: coded @ x if odd else f(x), "different calls"),

@@ -32,7 +32,7 @@ def digest(value: Any, total: int = 0, depth: int = _DEPTH, paths: bool = False)
         value = rows.data, rows.indices, rows.indptr
     elif isinstance(value, dict | SimpleNamespace):
         fields = value if isinstance(value, dict) else vars(value)
-        value = [fields[key] for key in sorted(fields, key=str)]
+        value = [each for key in sorted(fields, key=str) for each in (key, fields[key])]
     elif dataclasses.is_dataclass(value):
         value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     elif hasattr(value, "__array__"):
@@ -50,6 +50,7 @@ def digest(value: Any, total: int = 0, depth: int = _DEPTH, paths: bool = False)
 
 
 def _of_array(array: Array, total: int) -> int:
+    total = xxh3_64_intdigest(f"{array.shape}{array.dtype.kind}".encode(), total)
     if array.ndim < 2 or array.flags.c_contiguous or array.nbytes <= 2**24:
         return xxh3_64_intdigest(array.ravel().view(np.uint8).data, total)
     hasher = xxh3_64(seed=total)  # the same digest, with no copy of the whole
