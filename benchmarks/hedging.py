@@ -17,8 +17,7 @@ from harness import header, require_data, row, stopping, under_mpiexec
 
 import codedla
 
-K, WORKERS, RATE, WARM_UP = 4, 5, 100, 100
-REQUESTS = int(os.environ.get("REQUESTS", 2000))
+K, WORKERS, RATE, REQUESTS, WARM_UP = 4, 5, 100, 1500, 100
 _END = 1 << 14  # a tag beyond those of the images
 
 
@@ -96,7 +95,7 @@ class Trial:
         self.code, self.victim = code, victim
         self.arrivals = np.random.default_rng(0).exponential(1 / RATE, REQUESTS).cumsum()
         rows = np.arange(K * REQUESTS) % len(task.images)
-        self.images, self.classes = task.images[rows], task.classes[rows]
+        self.images, self.classes = task.images[rows].copy("C"), task.classes[rows]
         self.delay = np.inf
         self.outcome: tuple[np.ndarray, np.ndarray, float]  # latencies, classes, share guessed
 
@@ -115,7 +114,7 @@ class Trial:
         def call(images: np.ndarray) -> tuple[Any, float]:
             return served.call(images), time.perf_counter()
 
-        served = codedla.CodedMap(pool, model, deadline=self.delay, **options)
+        served = codedla.CodedMap(pool, model, deadline=2 * self.delay, **options)
         requests = self.images.reshape(REQUESTS, K, 3, 32, 32)
         for images in requests[:WARM_UP]:
             served(images)

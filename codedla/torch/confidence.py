@@ -6,6 +6,7 @@ Held-out inputs say nothing of far more novel ones, so there the confidence is 0
 """
 
 import torch
+from scipy.special import betaincinv
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -13,6 +14,7 @@ from codedla.torch.networks import Networks
 
 _TRAITS, _SIGNS = 4, 6
 _FAMILIAR = 0.998  # the share of training inputs that are not too novel
+_RISK = 0.01  # of a lower bound on the agreement. It is small, since the best of many is taken
 _MOST_INPUTS = 10_000
 _TINY = 1e-6
 
@@ -84,15 +86,14 @@ class Confidence(nn.Module):
         self.novelty = novelty
         self.register_buffer("weights", torch.zeros(_SIGNS))
         self.register_buffer("bias", torch.zeros(()))
-        self.register_buffer("most", torch.ones(()))
+        self.register_buffer("most", torch.zeros(()))
 
     def fit(self, signs: Tensor, agrees: Tensor, inputs: int) -> "Confidence":
         """The reconstructions are of so many inputs, each of which may be there several times."""
+        weight = inputs / len(signs)
         familiar = _familiar(signs)
         signs = signs[familiar].double()
         agrees = agrees[familiar].double()
-        self.most = (agrees.mean().nan_to_num() * inputs + 1).float()
-        self.most = self.most / (self.most + 1)  # Laplace's rule, had only those been tried
         if len(signs) < 2:
             return self
         centre = signs.mean(0)
@@ -101,6 +102,7 @@ class Confidence(nn.Module):
         fitted = _logistic_regression(columns, agrees, 1 / inputs)
         self.weights = (fitted[:-1] / spread).float()
         self.bias = (fitted[-1] - fitted[:-1] @ (centre / spread)).float()
+        self.most = _best_shown(agrees[(columns @ fitted).argsort(descending=True)], weight)
         return self
 
     def forward(self, signs: Tensor) -> Tensor:
@@ -110,6 +112,15 @@ class Confidence(nn.Module):
 
 def _familiar(signs: Tensor) -> Tensor:
     return (signs[..., :2] <= 1).all(-1) & signs.isfinite().all(-1)
+
+
+def _best_shown(ranked: Tensor, weight: float) -> Tensor:
+    """Return the highest agreement that the most confident ones prove, by Clopper and Pearson.
+
+    A regression reaches any confidence if the signs are strong enough, but a weak guesser does not.
+    """
+    hits, misses = (weight * each.cumsum(0).numpy() for each in (ranked, 1 - ranked))
+    return torch.tensor(betaincinv(hits + _TINY, misses + 1, _RISK).max()).float()
 
 
 def _logistic_regression(columns: Tensor, targets: Tensor, penalty: float) -> Tensor:

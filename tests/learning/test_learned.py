@@ -17,6 +17,7 @@ from codedla.drivers.map.worker import Batched  # noqa: E402
 from codedla.io.stored import archives  # noqa: E402
 from codedla.pools.wire import payloads  # noqa: E402
 from codedla.torch import LearnedCode, learn_code  # noqa: E402
+from codedla.torch.confidence import Confidence, Novelty  # noqa: E402
 from codedla.torch.output_code import OutputCode  # noqa: E402
 
 SAMPLE = ROOT / "tests" / "samples" / "learned-code-2.npz"
@@ -65,7 +66,8 @@ def reconstruct(code, model, x, missing):
 
 @pytest.fixture(scope="module")
 def learned():
-    return learn_code(*task(), k=3, parity=2, method="sketch", steps=250)
+    model, x = task()
+    return learn_code(model, x, k=3, parity=2, method="sketch", held_out=-x, steps=250)
 
 
 @pytest.mark.parametrize(("k", "parity", "width"), [(1, 1, 1), (4, 3, 5), (6, 2, 10), (2, 4, 3)])
@@ -190,7 +192,8 @@ def test_a_code_is_tied_to_its_model(pool, learned):
 
 @pytest.fixture(scope="module")
 def chosen():
-    return learn_code(*task(), k=3, budget=0.3, steps=150)
+    model, x = task()
+    return learn_code(model, x, k=3, budget=0.3, held_out=-x, steps=150)
 
 
 def test_the_best_candidate_within_the_budget_is_kept(chosen):
@@ -238,6 +241,16 @@ def test_a_threshold_serves_only_what_is_likely_right(pool, request, name):
     assert outputs.confidence.min() >= 0.95
     assert np.mean((ys.argmax(1) == true.argmax(1))[served]) > 0.93
     np.testing.assert_allclose(ys[~served], true[~served], atol=1e-3)
+
+
+def test_the_confidence_stops_at_what_was_shown():
+    torch.manual_seed(0)
+    signs = torch.zeros(4000, 6)
+    signs[:, 2] = 4 * torch.randn(4000)
+    agrees = torch.rand(4000) < 0.9 * signs[:, 2].sigmoid()
+    fitted = Confidence(Novelty([1])).fit(signs, agrees, 4000)
+    assert 0.85 < fitted(signs).max() < 0.92
+    assert fitted.fit(signs[:9], torch.ones(9), 9)(signs).max() == pytest.approx(0.01 ** (1 / 9))
 
 
 def test_an_odd_neighbour_lowers_the_confidence(learned):
