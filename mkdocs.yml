@@ -88,6 +88,7 @@ nav:
       - performance/serving.md
       - performance/teams.md
       - performance/scaling.md
+      - performance/tasks.md
       - performance/planning.md
       - performance/kernels.md
   - Internals:
