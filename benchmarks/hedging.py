@@ -17,7 +17,7 @@ from harness import header, require_data, row, stopping, under_mpiexec
 
 import codedla
 
-K, WORKERS, RATE, REQUESTS, WARM_UP = 4, 5, 100, 1500, 100
+K, WORKERS, RATE, REQUESTS, WARM_UP = 4, 5, 100, 1000, 100
 _END = 1 << 14  # a tag beyond those of the images
 
 
@@ -158,7 +158,6 @@ def main() -> None:
         time.sleep(0.05)
     cost = comm.bcast(code and code.extra_cost)
     schemes = {
-        "mpi4py": 0.0,
         "mpi4py, hedged": cost,
         "CodedMap": {},
         "CodedMap, learned code": {"code": code},

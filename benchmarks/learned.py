@@ -19,7 +19,7 @@ import torch  # noqa: E402
 
 from codedla.torch import LearnedCode, learn_code, learning  # noqa: E402
 
-STEPS = {"MNIST": {10: 1000, 4: 1000, 2: 1000}, "CIFAR-10": {10: 300, 4: 300, 2: 100}}  # by k
+STEPS = {"MNIST": {10: 1000, 4: 1000, 2: 1000}, "CIFAR-10": {10: 300, 4: 300, 2: 50}}  # by k
 THRESHOLD, ODD_SHARE = 0.95, 0.2
 Trained = tuple[list[LearnedCode], float]
 
