@@ -83,7 +83,8 @@ def slow(comm: Any) -> dict[str, Any]:
 
     with codedla.Team(comm, emulate=paces) as team:
         f = codedla.CodedSum.from_local(team, lambda x, part: x, range(PARTS))
-        return {"seconds": in_turns(comm, [plain, lambda: f(x)], 3, 8), "overruns": overruns(team)}
+        seconds = in_turns(comm, [plain, lambda: f(x)], 3, 8)
+    return {"seconds": seconds, "overruns": overruns(team) if comm.rank == 0 else None}
 
 
 def stopped(comm: Any) -> dict[str, Any]:
