@@ -326,5 +326,6 @@ def test_a_wide_table_is_found_by_name(save):
 )
 def test_categories_that_were_typed_in_two_ways_are_reported(save, twin):
     table = read_table(save(f"city,y\nLe Mans,1\n{twin},2\nNice,4\n"))
-    assert len(Encoding.learn(table, None, ["city"], []).one_hot[0].values) == 3
-    assert [repr(twin) in note and "differ only" in note for note in table.notes] == [True]
+    cities = Encoding.learn(table, None, ["city"], []).one_hot[0]
+    assert len(cities.values) == 3
+    assert [repr(twin) in note and "differ only" in note for note in cities.twins("city")] == [True]
