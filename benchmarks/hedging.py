@@ -1,9 +1,10 @@
 """ResNet-20 under open-loop load, beside hedged requests in plain mpi4py, on 5 workers.
 
 Requests of 4 images arrive at random, whether or not the last has been answered. One worker is
-stopped for 80 ms in every 100. An argument names a saved code for k = 4, which spares the training.
+stopped for 80 ms in every 100.
 """
 
+import argparse
 import os
 import sys
 import time
@@ -17,7 +18,7 @@ from harness import header, require_data, row, stopping, under_mpiexec
 
 import codedla
 
-K, WORKERS, RATE, REQUESTS, WARM_UP = 4, 5, 100, 1000, 100
+K, WORKERS, REQUESTS, WARM_UP = 4, 5, 1000, 100
 _END = 1 << 14  # a tag beyond those of the images
 
 
@@ -91,9 +92,9 @@ def work(comm: Any, model: Any) -> None:
 
 
 class Trial:
-    def __init__(self, task: Any, code: Any, victim: int) -> None:
+    def __init__(self, task: Any, code: Any, victim: int, rate: float) -> None:
         self.code, self.victim = code, victim
-        self.arrivals = np.random.default_rng(0).exponential(1 / RATE, REQUESTS).cumsum()
+        self.arrivals = np.random.default_rng(0).exponential(1 / rate, REQUESTS).cumsum()
         rows = np.arange(K * REQUESTS) % len(task.images)
         self.images, self.classes = task.images[rows].copy("C"), task.classes[rows]
         self.delay = np.inf
@@ -134,7 +135,7 @@ class Trial:
         row(name, *(1e3 * np.quantile(latencies, [0.5, 0.99, 0.999])).tolist(), *percents)
 
 
-def main() -> None:
+def main(options: argparse.Namespace) -> None:
     import classifiers
     from mpi4py import MPI
 
@@ -146,11 +147,11 @@ def main() -> None:
     trial = code = None
     if comm.rank == 0:
         task = classifiers.cifar10()
-        if sys.argv[1:]:
-            code = LearnedCode.load(sys.argv[1], task.model)
+        if options.code:
+            code = LearnedCode.load(options.code, task.model)
         else:
             code = learn_code(task.model, task.inputs, held_out=task.held_out, k=K, steps=300)
-        trial = Trial(task, code, pids[2])
+        trial = Trial(task, code, pids[2], options.rate)
         columns = "median, ms", "99th", "99.9th", "extra work, %", "right, %", "reconstructed, %"
         header("ResNet-20, served by", *columns)
     ready = comm.Ibarrier()
@@ -177,6 +178,10 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rate", type=float, default=100, help="requests a second")
+    parser.add_argument("--code", help="a saved code for k = 4, which spares the training")
+    given = parser.parse_args()
     require_data("torch")
     under_mpiexec(WORKERS + 1, seconds=1200)
-    main()
+    main(given)

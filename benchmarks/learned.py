@@ -19,8 +19,8 @@ import torch  # noqa: E402
 
 from codedla.torch import LearnedCode, learn_code, learning  # noqa: E402
 
-STEPS = {"MNIST": {10: 1000, 4: 1000, 2: 1000}, "CIFAR-10": {10: 300, 4: 300, 2: 50}}  # by k
-THRESHOLD, ODD_SHARE = 0.95, 0.2
+STEPS = {"MNIST": 1000, "CIFAR-10": 300}
+SIZES, THRESHOLD, ODD_SHARE = (10, 4, 2), 0.95, 0.2
 Trained = tuple[list[LearnedCode], float]
 
 
@@ -28,7 +28,7 @@ def train(name: str, task: classifiers.Task, k: int) -> Trained:
     """Return all candidates, from the chosen one down, and the CPU seconds."""
     start = time.process_time()
     with mock.patch.object(learning, "crowned", wraps=learning.crowned) as spy:
-        learn_code(task.model, task.inputs, held_out=task.held_out, k=k, steps=STEPS[name][k])
+        learn_code(task.model, task.inputs, held_out=task.held_out, k=k, steps=STEPS[name])
     return spy.call_args.args[0], time.process_time() - start
 
 
@@ -126,7 +126,7 @@ def thresholds(name: str, task: classifiers.Task, trained: dict[int, Trained]) -
 def main() -> None:
     torch.set_num_threads(1)
     tasks = {"MNIST": classifiers.mnist(), "CIFAR-10": classifiers.cifar10()}
-    trained = {name: {k: train(name, task, k) for k in STEPS[name]} for name, task in tasks.items()}
+    trained = {name: {k: train(name, task, k) for k in SIZES} for name, task in tasks.items()}
     for name, task in tasks.items():
         accuracy(name, task, trained[name])
     columns = "all agree, %", "served, %", "served agree, %"

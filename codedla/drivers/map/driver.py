@@ -196,7 +196,6 @@ class CodedMap(Resident):
         return self._call(xs, named)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outputs:
-        self._check_open()
         xs = self._arguments.read(args, kwargs)
         if len(xs) and not self._privacy:  # whose rounding goes by the whole batch
             found = self._sharing.call(xs, self._rounds)
