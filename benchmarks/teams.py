@@ -164,6 +164,8 @@ def main() -> None:
             at_most(round(1e6 * (coded - plain)), 150),
         )
 
+    if name != "Open MPI":  # whose ranks yield a shared core, so that an emulation keeps its pace
+        return
     header(f"a team and a straggler, {name}", "Allreduce, ms", "team, ms", "times sooner")
     emulated, real = measure(8, slow), measure(4, stopped)
     plain, coded = emulated["seconds"]
@@ -174,8 +176,7 @@ def main() -> None:
         ("real: one of them stopped for 80 ms in every 100", real["stopped"]),
     ):
         row(label, 1e3 * plain, 1e3 * coded, plain / coded)
-    if name == "Open MPI":  # whose ranks yield a shared core, as the model's do
-        simulate(found)
+    simulate(found)
 
 
 if is_rank():
