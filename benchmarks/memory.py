@@ -1,9 +1,11 @@
 """Memory for a 1 GiB .npy file on 8 workers with 2 stragglers. Linux only."""
 
+import contextlib
 import os
 import re
 import tempfile
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,24 @@ def status(pid: int, field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
+@contextlib.contextmanager
+def private_bytes() -> Iterator[list[int]]:
+    """Yield a list, to which a thread keeps adding this process's private memory."""
+    seen: list[int] = []
+    done = threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.005):
+            seen.append(psutil.Process().memory_full_info().uss)
+
+    (sampler := threading.Thread(target=sample)).start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        sampler.join()
+
+
 def measure(pool: Any, pids: list[int], shape: tuple[int, int], dtype: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "A.npy"
@@ -33,23 +53,15 @@ def measure(pool: Any, pids: list[int], shape: tuple[int, int], dtype: str) -> N
         for pid in pids:
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
         before = [status(pid, "VmRSS") for pid in pids]
-        peak, done = 0, threading.Event()
-
-        def sample() -> None:
-            nonlocal peak
-            while not done.wait(0.005):
-                peak = max(peak, psutil.Process().memory_full_info().uss)
-
-        (sampler := threading.Thread(target=sample)).start()
-        with codedla.CodedMatrix(pool, path, stragglers=STRAGGLERS) as coded:
-            np.testing.assert_allclose(coded @ x, expected, rtol=1e-4 if dtype == "f4" else 1e-10)
-            done.set()
-            sampler.join()
+        with contextlib.ExitStack() as stack:
+            with private_bytes() as seen:
+                coded = stack.enter_context(codedla.CodedMatrix(pool, path, stragglers=STRAGGLERS))
+                np.testing.assert_allclose(coded @ x, expected, 1e-4 if dtype == "f4" else 1e-10)
             grown = max(status(pid, "VmHWM") - old for pid, old in zip(pids, before, strict=True))
     share = grown / (nbytes / (WORKERS - STRAGGLERS))
     row(
         f"{shape[0]} x {shape[1]}, {np.dtype(dtype)}",
-        at_most(peak / 1e6, 300),
+        at_most(max(seen) / 1e6, 300),
         at_most(share, 1.25),
     )
 
