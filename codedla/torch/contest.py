@@ -52,6 +52,9 @@ class Contest:
                     "the budget or k, or serve plain copies with CodedMap's default code"
                 )
             limit = math.inf
+        sketches = [cost for (method, _), cost in costs.items() if method == "sketch"]
+        if budget is None and sketches:  # a saved code must be able to serve without its model
+            limit = max(limit, min(sketches))
         self._entries = []
         for designs in sized:
             if fit := [each for each in designs if costs[each.method, each.distil] <= limit]:

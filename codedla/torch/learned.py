@@ -70,6 +70,7 @@ class LearnedCode(UsersCode):
     comparison: tuple[Candidate, ...] = ()
     _confidence: Confidence | None = None
     _fingerprint: Fingerprint | None = None
+    _standby: "LearnedCode | None" = None  # the best that needs nothing of the model
     _warned = False
 
     def __init__(
@@ -105,27 +106,36 @@ class LearnedCode(UsersCode):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as a .npz file of plain arrays."""
+        about, arrays = self._contents()
+        version = _FORMAT_VERSION if "fingerprint" in about else 1
+        archives.save(Path(path), _KIND, version, about, arrays)
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         about: dict[str, Any] = {
             "design": self._networks.design._asdict(),
             "figures": [self.agreement, self.root_cost, self.extra_cost],
         }
         arrays = {name: value.numpy() for name, value in self._networks.state_dict().items()}
         if self._fingerprint is None or self._confidence is None:
-            return archives.save(Path(path), _KIND, 1, about, arrays)
+            return about, arrays
         about["comparison"] = [each._asdict() for each in self.comparison]
         about["fingerprint"] = self._fingerprint._asdict()
         for name in ("probes", "outputs"):
             arrays[f"fingerprint.{name}"] = about["fingerprint"].pop(name)
         for name, value in self._confidence.state_dict().items():
             arrays[f"confidence.{name}"] = value.numpy()
-        archives.save(Path(path), _KIND, _FORMAT_VERSION, about, arrays)
+        if self._standby is not None:
+            about["standby"], more = self._standby._contents()
+            arrays.update({f"standby.{name}": value for name, value in more.items()})
+        return about, arrays
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], model: nn.Module | None = None) -> "LearnedCode":
         """Read a saved code, and refuse a ``model`` that is not its own. Nothing is unpickled.
 
         The methods ``"shrink"`` and ``"sum"`` use the model's architecture. They need ``model``
-        here if the map is given a function in place of the module.
+        here if the map is given a function in place of the module. Without it, a code that
+        ``"auto"`` chose warns, and serves its best ``"sketch"`` instead.
         """
         if not (model is None or isinstance(model, nn.Module)):
             raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
@@ -147,12 +157,15 @@ class LearnedCode(UsersCode):
         design = Design(**about["design"]).checked()
         prints = _take(arrays, "fingerprint.")
         calibration = _take(arrays, "confidence.")
+        spare = _take(arrays, "standby.")
         code = cls(_Unbuilt(design, _tensors(arrays)), *about["figures"])
         if about["format_version"] > 1:
             code.comparison = tuple(Candidate(**each) for each in about["comparison"])
             code._fingerprint = Fingerprint(**about["fingerprint"], **prints)
             code._confidence = Confidence(Novelty(list(calibration["novelty.mean"].shape)))
             code._confidence.load_state_dict(_tensors(calibration))
+        if "standby" in about:
+            code._standby = cls._read({**about["standby"], "format_version": 2}, spare)
         return code
 
     def _build(self, model: nn.Module | None) -> None:
@@ -171,6 +184,13 @@ class LearnedCode(UsersCode):
 
     def _serving(self, func: object, call: Function) -> MapCode:
         model = func if isinstance(func, nn.Module) else None
+        if model is None and self._standby is not None and isinstance(self._networks, _Unbuilt):
+            warnings.warn(
+                f"{self!r} needs model= in LearnedCode.load, or else the module itself as func. "
+                f"So {self._standby!r} serves in its place",
+                stacklevel=4,
+            )
+            return self._standby._serving(func, call)
         if self._fingerprint is not None:
             if model is not None:
                 self._fingerprint.check_weights(model)
@@ -194,6 +214,10 @@ def crowned(
         lines.append(Candidate(design.method, design.distil, code.agreement, code.extra_cost))
     ranked[0].comparison = (*lines, *left_out)
     ranked[0]._fingerprint = fingerprint
+    sketch = next((code for code in ranked if code._networks.design.method == "sketch"), None)
+    if sketch is not None and sketch is not ranked[0]:
+        sketch._fingerprint = fingerprint
+        ranked[0]._standby = sketch
     return ranked[0]
 
 

@@ -142,6 +142,23 @@ def test_each_method_is_saved_whole_and_leaves_the_model_alone(tmp_path, options
     np.testing.assert_allclose((found if softmax else np.exp(found)).sum(-1), 1, rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:the code's extra cost")
+def test_the_default_code_serves_a_function_after_it_is_loaded_alone(tmp_path, monkeypatch):
+    """Programs for the first release do so, whichever method wins."""
+    monkeypatch.setattr(
+        "codedla.torch.learning._rank", lambda code: code._networks.design.method == "sketch"
+    )
+    model, x = images()
+    code = learn_code(model, x, k=3, steps=4)
+    assert code.comparison[0].method != "sketch"
+    code.save(path := tmp_path / "code")
+    LearnedCode.load(path).save(path)
+    with pytest.warns(UserWarning, match="sketch.* serves in its place"):
+        served = LearnedCode.load(path)._serving(abs, lambda xs: infer(model, xs))
+    blocks = x[:6].numpy().reshape(3, 2, *x.shape[1:])
+    assert np.array_equal(served.encode(blocks)[3], code._standby._map_code().encode(blocks)[3])
+
+
 def test_stored_codes_of_each_version_still_work(pool, tmp_path):
     model, x = task()
     with pytest.warns(UserWarning, match="cannot be checked"):
