@@ -3,7 +3,7 @@
     python benchmarks/ddp.py            real arithmetic on 3 ranks, and then 8 emulated ones
     python benchmarks/ddp.py real|emulated|gpu
 
-It needs the torch extra, and transformers for its ResNet-50.
+It needs the torch extra.
 """
 
 import contextlib
@@ -46,17 +46,34 @@ KEPT: list[Any] = []  # tearing DDP down with a Python hook can deadlock, so it 
 Trainer = Callable[[int], None]  # takes so many steps
 
 
-class ResNet50(nn.Module):
-    """With 1,000 classes, on images that are scaled up to 224 x 224."""
+def normed(before: int, after: int, size: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(before, after, size, stride, size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after))
 
-    def __init__(self) -> None:
-        from transformers import ResNetConfig, ResNetForImageClassification
 
+class Bottleneck(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
         super().__init__()
-        self.net = ResNetForImageClassification(ResNetConfig(num_labels=1000))
+        width, stride = after // 4, 2 if after == 2 * before else 1
+        self.layers = nn.Sequential(
+            *(normed(before, width, 1), nn.ReLU(inplace=True)),
+            *(normed(width, width, 3, stride), nn.ReLU(inplace=True)),
+            normed(width, after, 1),
+        )
+        self.shortcut = nn.Identity() if before == after else normed(before, after, 1, stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.net(functional.interpolate(x, 224)).logits
+        return (self.layers(x) + self.shortcut(x)).relu_()
+
+
+def resnet50() -> nn.Module:
+    """With 1,000 classes, on images that are scaled up to 224 x 224."""
+    widths = [64] + [256] * 3 + [512] * 4 + [1024] * 6 + [2048] * 3
+    return nn.Sequential(
+        *(nn.Upsample(224), normed(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)),
+        *map(Bottleneck, widths, widths[1:]),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000)),
+    )
 
 
 def perceptron() -> nn.Module:
@@ -158,7 +175,7 @@ def real(comm: Any, dataset: Any) -> None:
         header("3 ranks", "images a rank", "DDP, ms", "1 part a rank, ms", "2 parts, ms", "ratios")
     compare("ResNet-20, calm", resnet20.resnet20(), 32, 7, 4)
     compare("ResNet-20, one rank stopped", resnet20.resnet20(), 32, 1, 12, slow=True)
-    compare("ResNet-50, calm", ResNet50(), 4, 5, 1)
+    compare("ResNet-50, calm", resnet50(), 4, 4, 1)
     compare("perceptron, calm", perceptron(), 32, 3, 2)
 
 
@@ -185,7 +202,7 @@ def emulated(comm: Any, dataset: Any) -> None:
 
 
 def gpu(comm: Any, dataset: Any) -> None:
-    model = ResNet50().cuda()
+    model = resnet50().cuda()
     with codedla.Team() as team:
         trainers = [with_ddp(model, dataset, 32), with_team(team, model, dataset, 32, 2)]
         ddp, ours = timed(comm, trainers, 5, 5)
@@ -194,7 +211,7 @@ def gpu(comm: Any, dataset: Any) -> None:
 
 
 def main(names: list[str]) -> None:
-    require_data("transformers")
+    require_data()
     if not is_rank():
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         for name in names or ["real", "emulated"]:
