@@ -49,8 +49,8 @@ def memory(pool: Any, pid: int) -> None:
         return max(seen) / 1e6, peak / 1e6, (peak - before) / 1e6
 
     header("fit, a worker frozen", "root's peak private MB", "resident MB", "added by the fit")
-    private, *others = measure(LogisticRegression(pool).fit_parts, range(PARTS), load)
-    row("`fit_parts` on 1 GB", at_most(private, 200), *others)
+    private, resident, added = measure(LogisticRegression(pool).fit_parts, range(PARTS), load)
+    row("`fit_parts` on 1 GB", private, at_most(resident, 200), added)
     row("`fit` on 40 MB of float32", *measure(LogisticRegression(pool).fit, *load(0, 10**5, "f4")))
 
 
