@@ -13,7 +13,9 @@
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+/* Towards the second cache, or into the first. The address need not be valid. */
 #define PREFETCH(address, bytes_ahead) __builtin_prefetch((void *)((uintptr_t)(address) + (bytes_ahead)), 0, 2)
+#define PREFETCH_NEAR(address, bytes_ahead) __builtin_prefetch((void *)((uintptr_t)(address) + (bytes_ahead)), 0, 3)
 
 static void *allocate_lines(int64_t bytes)
 {

@@ -24,7 +24,8 @@ INLINE void TYPED(tile)(void *const *out, void *const *in, REAL *panel, const RE
         {
             if (place != LATER) {
                 /* The hardware follows too few streams to fetch k rows ahead by itself. */
-                PREFETCH(row + v * LANES, 512);
+                if (place == ONLY) PREFETCH_NEAR(row + v * LANES, 512);
+                else PREFETCH(row + v * LANES, 512);
                 x[v] = AT(row + v * LANES);
                 if (place == FIRST) AT(panel + v * LANES) = x[v];
             } else
@@ -37,7 +38,7 @@ INLINE void TYPED(tile)(void *const *out, void *const *in, REAL *panel, const RE
         UNROLL for (int v = 0; v < TILE_VECTORS; v++)
         {
             REAL *target = (REAL *)out[i] + at + v * LANES;
-            if (place == ONLY) PREFETCH(target, 512);
+            if (place == ONLY) PREFETCH_NEAR(target, 512);
             AT(target) = sum[i][v];
         }
 }
