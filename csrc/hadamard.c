@@ -5,10 +5,10 @@
 #include "threads.h"
 
 enum {
-    BLOCK_BYTES = 256 << 10, /* this block and the next fit the second cache */
+    BLOCK_BYTES = 128 << 10, /* this block and the next fit the second cache */
     SLAB_BYTES = 4 << 20,    /* fits the last cache */
     RUN_BYTES = 2048,        /* shorter runs come slowly from memory */
-    BLOCK_STAGES = 7,        /* of a block of such runs */
+    BLOCK_STAGES = 5,        /* of a block of such runs; more rows overflow the first cache's sets */
     CACHED_BYTES = 1 << 20,  /* so little is likely to be in cache already */
 };
 

@@ -194,8 +194,9 @@ def data_places(size: int, n: int, k: int) -> Array:
     lost, kept = np.full((1, size), math.log(erased)), np.full((1, size), math.log1p(-erased))
     lost[0, : size - n], kept[0, : size - n] = 0, -np.inf
     while lost.shape[1] > 1:
-        (lost_a, lost_b), (kept_a, kept_b) = np.hsplit(lost, 2), np.hsplit(kept, 2)
-        width = lost_a.shape[1]
+        width = lost.shape[1] // 2
+        lost_a, lost_b = lost[:, :width], lost[:, width:]
+        kept_a, kept_b = kept[:, :width], kept[:, width:]
         lost = np.hstack([np.logaddexp(lost_a, kept_a + lost_b), lost_a + lost_b])
         kept = np.hstack([kept_a + kept_b, np.logaddexp(kept_a, lost_a + kept_b)])
         lost, kept = lost.reshape(-1, width), kept.reshape(-1, width)

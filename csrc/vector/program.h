@@ -4,12 +4,16 @@
 #define STRIP_BYTES 512
 #define STRIP (STRIP_BYTES / (int64_t)sizeof(REAL))
 
-INLINE void TYPED(operate)(REAL *slots, int64_t width, const cdl_operation *next, const cdl_operation *end)
+/* Run operations on slots of `width`, which is a multiple of the constant `unrolled`. */
+INLINE void TYPED(operate)(REAL *slots, int64_t width, int unrolled, const cdl_operation *next,
+                           const cdl_operation *end)
 {
     for (; next < end; next++) {
         REAL *out = slots + next->target * width, p = next->weight[0], q = next->weight[1];
         const REAL *x = slots + next->source[0] * width, *y = slots + next->source[1] * width;
-        UNROLL for (int64_t i = 0; i < width; i += LANES) AT(out + i) = p * AT(x + i) + q * AT(y + i);
+        for (int64_t at = 0; at < width; at += unrolled)
+            UNROLL for (int i = 0; i < unrolled; i += LANES)
+                AT(out + at + i) = p * AT(x + at + i) + q * AT(y + at + i);
     }
 }
 
@@ -23,7 +27,9 @@ INLINE void TYPED(move_strip)(REAL *out, const REAL *in, REAL weight)
 FUNCTION void TYPED(operate_on_tile)(const cdl_program *program, cdl_rows tile, REAL *slots, int64_t size)
 {
     int64_t strips = (tile.last - tile.first) / STRIP, given = tile.inputs + tile.outputs;
-    int64_t share = program->count / given + 1, row = 0, piece = 0;
+    const cdl_operation *operations = program->operation;
+    int64_t share = program->count / given + 1; /* operations for each fetch */
+    int64_t row = 0, piece = 0;
     for (int64_t strip = 0; strip < strips; strip++)
         for (int64_t turn = 0; turn < given; turn++) {
             const REAL *ahead = row < tile.inputs ? (REAL *)tile.in[row] + tile.last
@@ -34,7 +40,7 @@ FUNCTION void TYPED(operate_on_tile)(const cdl_program *program, cdl_rows tile, 
                 row++;
             }
             int64_t first = CDL_MIN(turn * share, program->count), last = CDL_MIN(first + share, program->count);
-            TYPED(operate)(slots + strip * size, STRIP, program->operation + first, program->operation + last);
+            TYPED(operate)(slots + strip * size, STRIP, STRIP, operations + first, operations + last);
         }
 }
 
@@ -61,7 +67,7 @@ FUNCTION void TYPED(run_rest)(const cdl_program *program, cdl_rows rest, REAL *s
     memset(slots, 0, (size_t)(rest.inputs * width) * sizeof(REAL));
     for (int64_t i = 0; i < rest.inputs; i++)
         memcpy(slots + i * width, (REAL *)rest.in[i] + rest.first, (size_t)length * sizeof(REAL));
-    TYPED(operate)(slots, width, program->operation, program->operation + program->count);
+    TYPED(operate)(slots, width, LANES, program->operation, program->operation + program->count);
     for (int64_t i = 0; i < rest.outputs; i++) {
         REAL *out = (REAL *)rest.out[i] + rest.first, weight = (REAL)program->result[i].weight;
         for (int64_t at = 0; at < length; at++) out[at] = weight * slots[program->result[i].node * width + at];
