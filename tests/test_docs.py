@@ -10,6 +10,7 @@ import runpy
 import signal
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 import scipy.io
 from launching import NO_SHARED_MEMORY, in_process, mpiexec, unlaunched
@@ -113,10 +114,15 @@ def test_commands(tmp_path, monkeypatch, page):
     people = "".join(f"{i},r{i % 3},t{i % 4},{i % 5 % 2}\n" for i in range(40))
     for name in ("train", "test", "new"):
         (tmp_path / f"{name}.csv").write_text(f"id,role,team,action\n{people}")
+    (tmp_path / "logs").mkdir()
+    for day in range(2):
+        clicks = pyarrow.table({"hour": b + day, "clicks": [1, 0, 2, 1, 3, 2]})
+        pyarrow.parquet.write_table(clicks, tmp_path / "logs" / f"{day}.parquet")
     (tmp_path / "lithops.yaml").write_text(LOCAL_LITHOPS)
     for line in COMMANDS[page]:
         if "--serverless" in line:
             pytest.importorskip("lithops", reason="needs the serverless extra")
+        line = line.replace("logs/*.parquet", "logs/0.parquet logs/1.parquet")  # as a shell does
         done = in_process(line + " --rounds 3" * line.startswith("profile"))
         assert done.exit_code == 0, (line, done.output)
 
