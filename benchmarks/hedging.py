@@ -179,7 +179,7 @@ def main(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rate", type=float, default=100, help="requests a second")
+    parser.add_argument("--rate", type=float, default=30, help="requests a second")
     parser.add_argument("--code", help="a saved code for k = 4, which spares the training")
     given = parser.parse_args()
     require_data("torch")
