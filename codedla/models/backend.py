@@ -69,7 +69,7 @@ class Backend(NamedTuple):
 
     @property
     def workers(self) -> int:
-        return 1 if self.pool is None else self.pool.workers
+        return 1 if self.pool is None else len(runtime.of(self.pool).places())
 
     @property
     def options(self) -> dict[str, Any]:

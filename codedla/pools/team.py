@@ -88,11 +88,6 @@ class Team:
     def size(self) -> int:
         return self._runtime.size
 
-    @property
-    def workers(self) -> int:
-        """The same as ``size``, for code that takes a pool or a team."""
-        return self._runtime.size
-
     def steps(
         self, stop: int, *, state: Sequence[Any] | None = None, start: int = 0
     ) -> Iterator[int]:

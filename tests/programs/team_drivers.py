@@ -138,6 +138,8 @@ def results_are_the_callers_own(team):
 def refusals(team):
     for call in [
         lambda: codedla.CodedMap(team, abs),
+        lambda: codedla.Executor(team),
+        lambda: codedla.map_reduce(team, enumerate, max, ["ab"]),
         lambda: codedla.matmul(team, A, A.T),
         lambda: codedla.CodedSum(team, max, [1], fanout=2),
         lambda: codedla.CodedMatrix(team, [[1]], code="exact", privacy=1),
