@@ -75,6 +75,8 @@ def saved(name, folder):
 @pytest.mark.parametrize("name", sorted(set(NAMED) - {"watch.py-tutorial"}))
 @pytest.mark.real
 def test_manual_under_mpiexec(tmp_path, name):
+    if "import torch" in NAMED[name][2] and not HAS_TORCH:
+        pytest.skip("needs the torch extra")
     assert "False" not in mpiexec(*saved(name, tmp_path), cwd=tmp_path).stdout
 
 
