@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -27,8 +28,16 @@ def free_ports(count):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    pytest.importorskip("lithops", reason="needs the serverless extra")
+def lithops(tmp_path_factory):
+    """Lithops keeps a copy of itself in the temporary folder, so each process gets its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("lithops")))
+        patch.setattr(tempfile, "tempdir", None)
+        yield pytest.importorskip("lithops", reason="needs the serverless extra")
+
+
+@pytest.fixture(scope="module")
+def server(lithops, tmp_path_factory):
     boto3 = pytest.importorskip("boto3", reason="needs the serverless extra")
     if (weed := shutil.which("weed")) is None:
         pytest.skip("needs SeaweedFS's `weed` on the PATH")
@@ -117,6 +126,27 @@ def test_a_polar_product_with_one_call_held_and_one_dead(config, tmp_path, caplo
         assert column(pool, "late_rounds").tolist() == [1, 0, 1, 0]
     assert (tmp_path / "held").exists()
     assert "a call to worker 2" in caplog.text
+
+
+def test_a_call_that_dies_before_it_can_report_is_repeated_once(config, tmp_path):
+    """The runtime fails as it starts, once for each file in ``faults``."""
+    (faults := tmp_path / "faults").mkdir()
+    (runtime := tmp_path / "python").write_text(
+        f'#!/bin/sh\nfor fault in {faults}/*; do rm "$fault" && exit 1; done\n'
+        f'exec {sys.executable} "$@"\n'
+    )
+    runtime.chmod(0o755)
+    config["localhost"]["runtime"] = str(runtime)
+    with codedla.ServerlessPool(1, config=config, timeout=120) as pool:
+        f = codedla.CodedSum(pool, np.multiply, range(4), stragglers=0)
+        assert f(1) == 6
+        (faults / "first").touch()
+        assert f(2) == 12
+        assert not any(faults.iterdir())
+        (faults / "first").touch()
+        (faults / "second").touch()
+        with pytest.raises(codedla.WorkerError, match="ended silently"):
+            f(3)
 
 
 def test_each_call_loads_in_the_folder_of_the_set_up(config, tmp_path, monkeypatch):

@@ -23,6 +23,7 @@ class Call(NamedTuple):
     wanted: list[int] | None  # the redundant pieces; or else it does its own
     path: list[str]  # where modules are, if it runs on the root's machine
     set_up: Changes | None  # likewise: how the root's surroundings were when the block was stored
+    repeated: bool = False
 
 
 class Failed(Exception):

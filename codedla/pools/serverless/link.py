@@ -91,7 +91,7 @@ class ServerlessLink:
             call = Call(message.serial, self._bucket, updates, request, None, path, set_up)
             self._call(rank, call)
         elif isinstance(message, More):
-            self._call(rank, self._current[rank]._replace(wanted=message.wanted))
+            self._call(rank, self._current[rank]._replace(wanted=message.wanted, repeated=False))
         elif isinstance(message, End):
             self._current.pop(rank, None)
             self._acknowledge(rank, message.serial, Stage.OWN)
@@ -107,6 +107,7 @@ class ServerlessLink:
                 self.asleep = True
                 time.sleep(min(_POLL_SECONDS, left))
                 self.asleep = False
+                self._flush()
                 self._collect()
         except Exception as error:
             raise CodedlaError(f"Lithops or its storage failed: {error}") from error
@@ -179,10 +180,33 @@ class ServerlessLink:
             if future.ready or future.success or future.done:
                 self._finish(rank, call, future)
                 finished.append(future)
+            elif self._vanished(future):
+                self._repeat(rank, call)
+                finished.append(future)
             else:
                 self._pending.append((rank, call, future))
         if finished:  # or the monitor would keep their results, and list their jobs in each poll
             self._executor.job_monitor.remove(finished)
+
+    def _vanished(self, future: Any) -> bool:
+        """Say whether a local call has ended without a status, which Lithops would never notice.
+
+        That happens when another program starts Lithops, and replaces the copy that calls import.
+        """
+        if not self._local or self._executor.config["localhost"].get("version") == 1:
+            return False
+        if not self._executor.compute_handler.env.jobs[future.job_key].done:
+            return False
+        status = self._executor.internal_storage.get_call_status
+        return status(future.executor_id, future.job_id, future.call_id) is None
+
+    def _repeat(self, rank: int, call: Call) -> None:
+        if self._current.get(rank) is not call:
+            return
+        if call.repeated:
+            self._arrived.append((rank, Erased(call.serial, "its process ended silently"), []))
+        else:
+            self._call(rank, call._replace(repeated=True))
 
     def _finish(self, rank: int, call: Call, future: Any) -> None:
         future.status(False, self._executor.internal_storage)
