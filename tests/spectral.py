@@ -20,11 +20,18 @@ def with_singular_values(rows, values, dtype=float):
     return orthonormal(rows, count, dtype, 1) * values @ orthonormal(count, count, dtype, 2)
 
 
-def conditioned(rows, columns, condition, misfit):
-    """Return A, b and the least-squares solution x, whose residual has norm ``misfit``."""
-    U, x = orthonormal(rows, columns + 1, seed=1), orthonormal(columns, 1, seed=3)[:, 0]
-    A = U[:, 1:] * np.geomspace(1, 1 / condition, columns) @ orthonormal(columns, columns, seed=2)
-    return A, A @ x + misfit * U[:, 0], x
+def conditioned(rows, columns, condition, misfit, sides=None):
+    """Return A, b and the least-squares solution x, whose residual has norm ``misfit``.
+
+    With ``sides``, b and x have so many columns.
+    """
+    count = sides or 1
+    away, U = np.hsplit(orthonormal(rows, count + columns, seed=1), [count])
+    x = orthonormal(columns, count, seed=3)
+    if sides is None:
+        x, away = x[:, 0], away[:, 0]
+    A = U * np.geomspace(1, 1 / condition, columns) @ orthonormal(columns, columns, seed=2)
+    return A, A @ x + misfit * away, x
 
 
 def kernel(size, ridge=1e-4):

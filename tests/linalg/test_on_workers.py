@@ -101,9 +101,10 @@ def test_what_a_matrix_lacks_is_named(pool):
 
 
 def test_ill_conditioning_costs_no_digits(pool):
-    A, b, x = conditioned(4000, 50, 1e10, 1e-8)
+    """Either solver's error is rounding noise, so many right-hand sides make a fair comparison."""
+    A, B, X = conditioned(4000, 50, 1e10, 1e-8, sides=32)
     with CodedMatrix(pool, A, adjoint=True) as coded:
-        assert norm(lstsq(coded, b).x - x) <= 10 * norm(np.linalg.lstsq(A, b, 0)[0] - x)
+        assert norm(lstsq(coded, B).x - X) <= 10 * norm(np.linalg.lstsq(A, B, 0)[0] - X)
     A = conditioned(4000, 50, 1e12, 0)[0]
     with CodedMatrix(pool, A, adjoint=True) as coded:
         Q, R = qr(coded)
