@@ -109,6 +109,31 @@ def column(pool, name):
     return np.array([worker[name] for worker in pool.report().to_dict()["workers"]])
 
 
+def settle(pool):
+    """Wait until late workers have got the set-up that nobody waited for."""
+
+    def joined():
+        if not column(pool, "joining").any():
+            return True
+        with pool._root.call():
+            return False
+
+    until(joined)
+
+
+def moved(pool, call, names=("bytes_sent", "bytes_received")):
+    """Return the bytes that ``call()`` moves through the root, apart from earlier set-ups."""
+    settle(pool)
+    before = pool.report().to_dict()
+    call()
+    after = pool.report().to_dict()
+    return sum(after[name] - before[name] for name in names)
+
+
+def bytes_sent(pool, call):
+    return moved(pool, call, ["bytes_sent"])
+
+
 def resident(pids):
     return np.array([psutil.Process(pid).memory_info().rss for pid in pids]) / 2**20
 

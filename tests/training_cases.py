@@ -5,10 +5,12 @@ Each case takes a pool or a team.
 
 import copy
 import warnings
+from functools import partial
 
 import pytest
 import torch
 from serial_training import batch_backward, serial_backward
+from support import moved
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -315,10 +317,6 @@ def seeds_share_no_streams(pool):
 
 @case
 def constant_buffers_stay_behind(pool):
-    def moved():
-        report = pool.report().to_dict()
-        return report["bytes_sent"] + report["bytes_received"]
-
     def loss(model, step, part):
         return model(model.one[part, :16] + model.other[step, :16]).square().mean()
 
@@ -327,10 +325,8 @@ def constant_buffers_stay_behind(pool):
         model.register_buffer(name, torch.ones(1024, 1024).tril())
     with CodedBackward(pool, model, loss, PARTS) as coded:
         coded.backward(0)
-        before = moved()
         for step in range(1, 6):
-            coded.backward(step)
-        assert 0 < (moved() - before) / 5 < 50_000
+            assert moved(pool, partial(coded.backward, step)) < 50_000
         model.one.zero_()
         model.other.zero_()
         assert coded.backward(6) == 0

@@ -14,6 +14,7 @@ from support import (
     column,
     counting_plans,
     frozen,
+    moved,
     normal,
     silent,
     worker_pids,
@@ -220,17 +221,10 @@ def test_planned_rounds_follow_any_number_of_edits(five, pids):
 
 
 def test_an_edit_moves_little_more_than_its_rows(five):
-    def traffic():
-        report = five.report().to_dict()
-        return report["bytes_sent"] + report["bytes_received"]
-
     A = normal((2000, 200))
     with CodedMatrix(five, A) as coded:
-        costs = []
-        for edit in [lambda: coded.update_rows([5, 1500], A[:2]), lambda: coded.append_rows(A[:2])]:
-            before = traffic()
-            edit()
-            costs.append(traffic() - before)
+        edits = [lambda: coded.update_rows([5, 1500], A[:2]), lambda: coded.append_rows(A[:2])]
+        costs = [moved(five, edit) for edit in edits]
     assert max(costs) < A.nbytes / 20
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
-from support import column, corrupt, frozen, normal, silent, worker_pids
+from support import column, corrupt, frozen, normal, settle, silent, worker_pids
 
 import codedla
 from codedla import CodedMap, CodedMatrix
@@ -195,6 +195,7 @@ def test_private_integers_are_exact_or_refused(pool):
 )
 def test_what_the_field_cannot_do_is_refused_before_sending(pool, func, degree, error, message):
     with CodedMap(pool, func, degree=degree, privacy=1, bits=50) as m:
+        settle(pool)
         before = pool.report().to_dict()["bytes_sent"]
         with pytest.raises(error, match=message):
             m(normal((4, 2)))

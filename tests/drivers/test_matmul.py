@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from launching import in_process
-from support import assert_product, frozen, normal, silent, worker_pids
+from support import assert_product, bytes_sent, frozen, normal, silent, worker_pids
 
 from codedla import CodedMatrix, matmul
 from codedla.codes.products import short_dot, two_sided
@@ -140,9 +140,8 @@ def test_short_dot(pool, stragglers, shape, dtype):
 def test_short_dot_sends_part_of_the_vector_and_skips_the_frozen(pool):
     A, x = normal((9, 70_001)), normal(70_001)
     with CodedMatrix(pool, A, code="short-dot") as coded, frozen(worker_pids(pool)[3:4]):
-        before = pool.report().to_dict()["bytes_sent"]
-        assert_product(coded @ x, A, x)
-        assert pool.report().to_dict()["bytes_sent"] - before < 0.6 * 7 * x.nbytes
+        sent = bytes_sent(pool, lambda: assert_product(coded @ x, A, x))
+    assert sent < 0.6 * 7 * x.nbytes
 
 
 @pytest.mark.parametrize(("workers", "lost"), [(2, 1), (12, 3), (64, 8)])

@@ -15,6 +15,7 @@ from support import (
     dense,
     normal,
     resident,
+    settle,
     silent,
     worker_pids,
 )
@@ -247,6 +248,7 @@ def test_lsqr_reaches_the_known_residual(pool, data, form):
     ],
 )
 def test_bad_arguments_send_nothing(pool, arguments, error, message):
+    settle(pool)
     before = pool.report().to_dict()["bytes_sent"]
     with pytest.raises(error, match=message):
         CodedMatrix(**{"pool": pool, "A": np.eye(3), **arguments})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
-from support import assert_product, column, frozen, normal, silent, until, worker_pids
+from support import assert_product, column, frozen, normal, settle, silent, until, worker_pids
 
 import codedla
 from codedla import CodedMatrix, WorkerError
@@ -145,6 +145,7 @@ def test_even_parts_are_loaded_only_by_their_holders(pool, tmp_path):
 
 
 def test_the_root_gets_only_summaries(pool):
+    settle(pool)
     before = pool.report().to_dict()
     load = lambda i: scipy.sparse.csr_array(normal((100, 300), seed=i))  # noqa: E731
     with CodedMatrix.from_parts(pool, range(7), load) as coded:

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from support import normal, silent
+from support import bytes_sent, normal, silent
 
 from codedla import CodedMatrix
 from codedla.drivers.matrix.sparse.columns import Columns
@@ -25,12 +25,6 @@ def banded(rows=ROWS):
 def scattered(rows=ROWS):
     columns = np.random.default_rng(0).permutation(rows)
     return scipy.sparse.csr_array((normal(rows), (np.arange(rows), columns)))
-
-
-def bytes_sent(pool, call):
-    before = pool.report().to_dict()["bytes_sent"]
-    call()
-    return pool.report().to_dict()["bytes_sent"] - before
 
 
 @pytest.mark.parametrize("make", [banded, scattered])

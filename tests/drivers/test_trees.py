@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 from launching import NO_SINGLE_COPY, program
-from support import column, frozen, normal, silent, worker_pids
+from support import column, frozen, normal, settle, silent, worker_pids
 
 import codedla
 from codedla import CodedSum
@@ -49,6 +49,7 @@ def test_any_one_may_be_silent(pool, code, fanout, parts):
 def test_the_root_moves_only_its_childrens_vectors(pool):
     x = normal(2**16)
     with CodedSum(pool, np.multiply, range(14), fanout=2, stragglers=0) as f:
+        settle(pool)
         before, used = pool.report().to_dict(), column(pool, "used_pieces")
         np.testing.assert_allclose(f(x), 91 * x)
     for name in ("bytes_sent", "bytes_received"):

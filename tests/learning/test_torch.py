@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 from launching import NO_SHARED_MEMORY, mpiexec, program, unlaunched
-from support import ROOT, Calls, silent
+from support import ROOT, Calls, bytes_sent, silent
 
 import codedla
 from codedla.pools import hosts
@@ -77,9 +77,7 @@ def test_frozen_shared_unused_and_sparse_parameters(two):
         return model["frozen"](model["rare"](x) if part == step else x).square().mean()
 
     def sent(step):
-        before = two.report().to_dict()["bytes_sent"]
-        assert_agrees(coded, model, loss, range(3), step)
-        return two.report().to_dict()["bytes_sent"] - before
+        return bytes_sent(two, lambda: assert_agrees(coded, model, loss, range(3), step))
 
     with CodedBackward(two, model, loss, range(3)) as coded:
         assert sent(1) < 10**5
