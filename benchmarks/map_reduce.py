@@ -18,6 +18,7 @@ import numpy as np
 from harness import at_most, header, is_rank, launch, row, side_by_side
 
 import codedla
+from codedla.drivers.mapreduce import trial
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from grouping import STAGES, facts, struck
@@ -113,7 +114,9 @@ def over_links(switch: str, hosts: list[str], pool: Any) -> None:
     expected = codedla.map_reduce(pool, split, median, range(PARTS), copies=1)
     chosen = []
 
-    def job(copies: int, code: str) -> None:
+    def job(copies: int, code: str, first: bool = False) -> None:
+        if first:  # the pool forgets its verdicts
+            trial._verdicts.clear()  # noqa: SLF001
         result = codedla.map_reduce(pool, split, median, range(PARTS), copies=copies, code=code)
         if result != expected:
             raise SystemExit("a result is wrong")
@@ -126,8 +129,8 @@ def over_links(switch: str, hosts: list[str], pool: Any) -> None:
         job(copies, code)
         row(copies, code, *(carried(switch) - before) / 1e6, facts(pool)["network_bytes"] / 1e6)
 
-    names = ["uncoded, s", "xor", "auto", "auto chose", "auto over the better", "one copy, s"]
-    header("links", "copies", *names)
+    names = ["auto chose", "a first job with auto, over the better", "a later one", "one copy, s"]
+    header("links", "copies", "uncoded, s", "xor", *names)
     for name, (up, down, roots) in LINKS.items():
         for number, host in enumerate(hosts):
             shape(host, "eth0", up if number else roots)
@@ -135,10 +138,11 @@ def over_links(switch: str, hosts: list[str], pool: Any) -> None:
         (single,) = side_by_side([partial(job, 1, "uncoded")], 1 if up else 3)
         for copies in (2, 3):
             chosen.clear()
-            calls = [partial(job, copies, code) for code in ("uncoded", "xor", "auto")]
-            plain, coded, auto = side_by_side(calls, 3 if up else 7)
-            ratio = at_most(auto / min(plain, coded), 1.1)
-            row(name, copies, plain, coded, auto, " or ".join(sorted(set(chosen))), ratio, single)
+            ways = [("uncoded",), ("xor",), ("auto", True), ("auto",)]
+            calls = [partial(job, copies, *way) for way in ways]
+            plain, coded, *autos = side_by_side(calls, 3 if up else 7)
+            ratios = [at_most(auto / min(plain, coded), 1.1) for auto in autos]
+            row(name, copies, plain, coded, " or ".join(sorted(set(chosen))), *ratios, single)
 
 
 def across_hosts() -> None:

@@ -165,6 +165,7 @@ def test_the_trial_decides_between_machines(five, patient, monkeypatch):
     assert facts(five)["reason"] == "the shuffle is too small to gain"
     assert facts(five)["network_bytes"] == facts(five)["plain_bytes"]
     monkeypatch.setattr(trial, "LEAST_BYTES", 0)
+    monkeypatch.setattr(trial, "_GOOD_SECONDS", 0)
     for seconds, code in [(60, "xor"), (1e-6, "uncoded")]:
 
         def timed(stages, routes, scale, real=trial._time_letters, seconds=seconds):
@@ -173,6 +174,12 @@ def test_the_trial_decides_between_machines(five, patient, monkeypatch):
         with mock.patch.object(trial, "_time_letters", timed):
             assert codedla.map_reduce(five, words, listed, PARTS) == WORDS
         assert (facts(five)["code"], facts(five)["reason"][:10]) == (code, "in a trial")
+        with mock.patch.object(trial, "_GOOD_SECONDS", 300):
+            assert codedla.map_reduce(five, words, listed, PARTS) == WORDS
+            assert (facts(five)["code"], facts(five)["reason"][:13]) == (code, "in an earlier")
+    with mock.patch.object(trial, "_GOOD_SECONDS", 300):
+        codedla.map_reduce(five, words, listed, PARTS, copies=3)
+        assert facts(five)["reason"].startswith("in a trial")
     with struck([("_send_filler", worker_pids(five)[2])]):
         assert codedla.map_reduce(five, words, listed, PARTS) == WORDS
 
@@ -269,15 +276,18 @@ def test_other_errors(five, patient):
 
 
 @pytest.mark.real
-def test_a_group_by_on_forest_cover(five, data):
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("copies", [2, 3])
+def test_a_group_by_on_forest_cover(five, data, stage, copies):
     table = pd.read_csv(data / "tables" / "csv" / "covtype_sample.csv")
     rows = table[["Cover_Type", "Slope", "Elevation"]].to_numpy()
-    with struck([("deliver", worker_pids(five)[0])]):
+    with struck([(stage, pid) for pid in worker_pids(five)[1:copies]]):
         medians = codedla.map_reduce(
             five,
             lambda part: (((cover, slope), height) for cover, slope, height in part.tolist()),
             lambda key, heights: np.median(heights),
             np.array_split(rows, 30),
+            copies=copies,
             code="xor",
         )
     assert medians == table.groupby(["Cover_Type", "Slope"])["Elevation"].median().to_dict()

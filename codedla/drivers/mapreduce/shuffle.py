@@ -23,6 +23,7 @@ class Shuffle:
         self._roots_machine = hosts.here().machine
         self._hops = 1 if runtime.route == "direct" else 2  # of a letter
         self._verdict: Verdict | None = None
+        self._earlier = trial.verdicts_of(runtime)
         self._bytes: Counter[str] = Counter()
         self._groups = 0
 
@@ -53,10 +54,16 @@ class Shuffle:
             return Verdict(True, "as asked")
         if len(set(self._machines)) == 1:
             return Verdict(False, "the workers share one machine")
-        if coded.downloads().total() < trial.LEAST_BYTES:
+        if (nbytes := coded.downloads().total()) < trial.LEAST_BYTES:
             return Verdict(False, "the shuffle is too small to gain")
+        kind = tuple(self._machines), self._stages.placement.copies, nbytes.bit_length()
+        if (verdict := self._earlier.find(kind)) is not None:
+            return verdict
         needs = [need for group in coded.groups for need in group.needs]
-        return trial.judge(self._stages, routes.plain(needs, sources, self._machines), coded)
+        verdict = trial.judge(self._stages, routes.plain(needs, sources, self._machines), coded)
+        if verdict is not None:
+            self._earlier.keep(kind, verdict)
+        return verdict
 
     def _gather_packets(self, chosen: Routes) -> _Coded | None:
         coded: _Coded = defaultdict(list)

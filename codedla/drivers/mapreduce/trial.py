@@ -1,6 +1,9 @@
 """Whether coding pays on this network, found by sending a small model of the shuffle each way."""
 
+import time
+import weakref
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +18,34 @@ LEAST_BYTES = 2**21  # a model of fewer would time only latencies
 _SCALE, _MOST_BYTES = 1 / 48, 2**26
 _SCREEN = 1 / 4  # a smaller model goes first, since the root's link may be many times too slow
 _MARGIN = 0.85  # the model leaves out the time to encode and decode
+_GOOD_SECONDS = 300  # so long is a verdict trusted, since the network's load may change
 
 
 class Verdict(NamedTuple):
     coded: bool
     reason: str
+
+
+class Verdicts:
+    """A pool's recent ones, by the kind of job, so that like jobs pay for one trial."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, tuple[Verdict, float]] = {}
+
+    def find(self, kind: Hashable) -> Verdict | None:
+        verdict, given = self._kept.get(kind, (None, 0.0))
+        return verdict if time.monotonic() - given < _GOOD_SECONDS else None
+
+    def keep(self, kind: Hashable, verdict: Verdict) -> None:
+        reason = verdict.reason.replace("in a trial", "in an earlier job's trial")
+        self._kept[kind] = Verdict(verdict.coded, reason), time.monotonic()
+
+
+_verdicts = weakref.WeakKeyDictionary[object, Verdicts]()
+
+
+def verdicts_of(runtime: object) -> Verdicts:
+    return _verdicts.setdefault(runtime, Verdicts())
 
 
 def judge(stages: Stages, letters: Routes, packets: Routes) -> Verdict | None:
