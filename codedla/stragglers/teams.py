@@ -7,8 +7,10 @@ messages and its passes over memory. benchmarks/teams.py checks it against real 
 import math
 from typing import NamedTuple
 
-# As in pools/peers/allreduce.py, which a test holds this to.
+# As in pools/peers/allreduce.py and plenary.py, which a test holds these to.
 LEAST_BYTES, LEAST_SLICE_BYTES = 2**16, 2**14
+MOST_TABLE_BYTES = 2**23
+_ROW = 0.25  # the cost of gathering and adding one, in messages
 _MINUTES_BYTES, _PLAN_BYTES = 1, 14  # for each rank
 
 
@@ -40,6 +42,8 @@ def round_seconds(
 ) -> float:
     """Return the seconds for a sum of so many bytes, if all ranks share so many ``cores``."""
     own = costs.call + 3 * nbytes * costs.byte  # it digests x, and copies its piece and the answer
+    if nbytes < LEAST_BYTES and ranks * nbytes < MOST_TABLE_BYTES:
+        return _plenary_seconds(ranks, nbytes, own, costs, cores)
     path, work = own, ranks * own
     for stage in _stages(ranks, nbytes, stragglers):
         handling = stage.passes * stage.nbytes * costs.byte
@@ -54,6 +58,13 @@ def allreduce_seconds(ranks: int, nbytes: float, costs: Costs = Costs()) -> floa
     share = (ranks - 1) / ranks * nbytes
     moving = 2 * share * max(costs.byte, 1 / costs.bandwidth)
     return 2 * math.log2(ranks) * costs.latency + moving + share * costs.byte
+
+
+def _plenary_seconds(ranks: int, nbytes: float, own: float, costs: Costs, cores: float) -> float:
+    """Every rank gathers all the others' rows, and then they vote along a tree and back."""
+    row = _ROW * costs.message + nbytes * max(2 * costs.byte, 1 / costs.bandwidth)
+    work = own + (ranks - 1) * row
+    return max(work + 3 * math.log2(ranks) * costs.latency, work * ranks / cores)
 
 
 def _stages(ranks: int, nbytes: float, stragglers: int) -> list[_Stage]:

@@ -1,10 +1,13 @@
-/* One round of codedla/pools/peers/agreement.py, for the Spin model checker.
+/* One round of codedla/pools/peers/agreement.py and plenary.py, for the Spin model checker.
  *
  *     spin -DN=3 -DS=1 -run tests/models/agreement.pml
  *
  * It asserts that all ranks decide alike. A deadlock is an invalid end state: nothing can move,
  * although a rank that is not frozen has no answer. -DNO_QUORUM lets a new chair go ahead without
  * promises, and -DFEW_WITNESSES asks only S ranks to vote. Each makes the check fail.
+ *
+ * With -DPLENARY the ranks first try to do without a chair. -DUNBOUND then lets a chair forget
+ * what it has voted for, which also makes the check fail.
  *
  * A message, once sent, may arrive at any later time and in any order. Up to S ranks freeze for
  * good at any moment, and what they had sent is then lost, so a broadcast may reach only some.
@@ -30,6 +33,19 @@
 #define WITNESSES (2 * S)
 #endif
 
+/* A vote in the plenary. The last rank may have made another answer of the same pieces. */
+#define NO 1
+#define USUAL 254
+#define OTHER 255
+byte said[N];
+#define unanimous (said[0] > NO && said[0] == said[1 % N] && said[0] == said[2 % N] \
+                   && said[0] == said[3 % N] && said[0] == said[4 % N])
+#ifdef UNBOUND
+#define bound(r) false
+#else
+#define bound(r) (said[r] > NO)
+#endif
+
 /* By rank. Ballots count from 1 here, so that 0 is none. */
 byte promised[N], accepted[N], held[N], decided[N];
 byte seen[N], offer[N]; /* the newest ballot that was offered, and its answer */
@@ -48,7 +64,7 @@ byte attempts = 1, alarms, agreed;
 #define witness(a, r) (((r) + N - chair(a)) % N <= WITNESSES)
 #define open(r) (!frozen[r] && !decided[r])
 #define heard(a) (a < attempts && !frozen[chair(a)])
-#define leads(a, r) (a < attempts && chair(a) == r && promised[r] == ballot[a])
+#define leads(a, r) (said[r] && a < attempts && chair(a) == r && promised[r] == ballot[a])
 #define evident(a) (led[a] && S <= 1)
 
 inline decide(r, value) {
@@ -100,13 +116,13 @@ inline take_over(r) {
             fi \
         :: else \
         fi } \
-    /* The chair proposes: what it has inherited, or else an answer of its own. */ \
+    /* The chair proposes: what it has inherited or voted for, or else a new answer. */ \
     :: d_step { open(r) && leads(a, r) && !answer[a] && count(promisers[a]) >= PROMISES -> \
-        answer[a] = (newest[a] -> inherited[a] : ballot[a]); \
+        answer[a] = (newest[a] -> inherited[a] : (bound(r) -> said[r] : ballot[a])); \
         led[a] = true; see(a, r); accept(a, r) } \
     /* Or it announces one that each rank, the chair too, will put together. */ \
     :: d_step { open(r) && leads(a, r) && !answer[a] && count(promisers[a]) >= PROMISES \
-                && !newest[a] -> answer[a] = ballot[a] } \
+                && !newest[a] && !bound(r) -> answer[a] = ballot[a] } \
     /* Accept. */ \
     :: d_step { open(r) && heard(a) && answer[a] && !has(offered[a], r) -> \
         see(a, r); \
@@ -147,7 +163,11 @@ proctype Rank(byte r) {
     STEPS(6, r)
 #endif
     LEARN(0, r) LEARN(1, r) LEARN(2, r) LEARN(3, r) LEARN(4, r)
-    :: d_step { open(r) && alarms > 0 -> alarms--; take_over(r) }
+    :: d_step { open(r) && !said[r] -> said[r] = NO }
+    :: d_step { open(r) && !said[r] -> said[r] = USUAL }
+    :: d_step { open(r) && !said[r] && r == N - 1 -> said[r] = OTHER }
+    :: d_step { open(r) && unanimous -> decide(r, said[r]) }
+    :: d_step { open(r) && said[r] && alarms > 0 -> alarms--; take_over(r) }
     :: d_step { !frozen[r] && frail[r] -> frozen[r] = true }
     :: atomic { timeout && open(r) && !trusts(r) -> take_over(r) }
     :: atomic { timeout && (decided[r] || frozen[r]) -> break }
@@ -164,6 +184,9 @@ init {
             :: victims < S -> victims++; frail[r] = true
             :: skip
             fi;
+#ifndef PLENARY
+            said[r] = NO;
+#endif
             run Rank(r)
         }
     }

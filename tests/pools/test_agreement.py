@@ -47,6 +47,8 @@ def test_an_old_exchange_that_ends_late_does_not_hide_the_chosen_answer():
         ([], None),
         (["-DNO_QUORUM"], r"assertion violated .*agreed"),
         (["-DFEW_WITNESSES"], "invalid end state"),
+        (["-DPLENARY", "-DALARMS=0"], None),
+        (["-DPLENARY", "-DALARMS=0", "-DUNBOUND"], r"assertion violated .*agreed"),
     ],
 )
 def test_the_model(flaw, finding, tmp_path):

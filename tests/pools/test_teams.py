@@ -27,6 +27,10 @@ def test_solvers_go_on_without_rank_0(data):
     assert digests == digests[:1] * 4
 
 
+def test_calm_rounds_without_a_chair():
+    assert program("team_plenary", 3).stdout == "done\n"
+
+
 def test_a_rank_that_history_cannot_cover_rejoins_or_is_waited_for():
     assert program("team_history", 3).stdout == "done\n"
 

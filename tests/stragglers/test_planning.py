@@ -319,11 +319,13 @@ def test_shares_follow_steady_speeds_and_not_noise(job):
 
 
 def test_the_model_of_a_team_knows_when_ranks_share_a_sum():
-    from codedla.pools.peers import allreduce
+    from codedla.pools.peers import allreduce, plenary
     from codedla.stragglers import teams
 
     assert teams.LEAST_BYTES == allreduce.LEAST_BYTES
     assert teams.LEAST_SLICE_BYTES == allreduce.LEAST_SLICE_BYTES
+    assert teams.MOST_TABLE_BYTES == plenary.MOST_BYTES
     only_the_link = teams.Costs(0, 0, 0, 0, bandwidth=1)
     assert teams.round_seconds(8, 2**24, costs=only_the_link) == pytest.approx(1.75 * 2**24, 1e-3)
-    assert teams.round_seconds(8, 2**15, costs=only_the_link) == pytest.approx(14 * 2**15, 1e-3)
+    assert teams.round_seconds(8, 2**15, costs=only_the_link) == pytest.approx(7 * 2**15, 1e-3)
+    assert teams.round_seconds(512, 2**15, costs=only_the_link) == pytest.approx(2**25, 1e-2)

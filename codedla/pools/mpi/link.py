@@ -27,6 +27,7 @@ from mpi4py import MPI
 
 from codedla.pools.mpi import launcher
 from codedla.pools.mpi.backoff import OWN_CORE_SECONDS, Backoff
+from codedla.pools.mpi.collectives import MpiCollectives
 from codedla.pools.mpi.exchange import BODY, HEAD, SHARE, MpiExchange
 from codedla.pools.wire.channels import MOST_ORDER_BYTES, ORDER_MARK
 from codedla.pools.wire.link import Delivery, Route
@@ -151,6 +152,12 @@ class MpiLink:
         if len(order) > _CREDITED_CHUNK_BYTES and any(rank in self.credited for rank in ranks):
             return None
         return MpiExchange(self, self._backoff, ranks, order, slots)
+
+    def collectives(self, allowed: bool) -> MpiCollectives:
+        """None may be used under ULFM, where a death would break one."""
+        most = _CREDITED_CHUNK_BYTES if self.credited else math.inf
+        usable = allowed and not launcher.fault_tolerant()
+        return MpiCollectives(self.comm, self._backoff, most if usable else 0)
 
     def answer(self, share: memoryview, listen: bool) -> memoryview | None:
         try:

@@ -33,7 +33,9 @@ class Seating:
         comm = job.checked(MPI.COMM_WORLD if comm is None else comm)
         ending.begin(self._owner)
         self._link, seat = _join(comm, check, self._owner)
-        self._member = member = Member(self._link, seat)
+        traced = seat.settings.trace is not None  # which takes a chair's minutes
+        self._collectives = self._link.collectives(allowed=not traced)
+        self._member = member = Member(self._link, self._collectives, seat)
         self._leaving = Leaving(member)
         self.runtime = TeamRuntime(member, self._leaving)
         self._released = False
@@ -87,9 +89,12 @@ class Seating:
                 return
             self._link.receive(1e-3)
 
+    def _is_busy(self) -> bool:
+        return self._link.busy() or self._collectives.busy()
+
     def _release(self) -> bool:
         """Free the communicator, if it is empty. Its successor could get its messages."""
-        if not self._released and self._leaving.is_over() and not self._link.busy():
+        if not self._released and self._leaving.is_over() and not self._is_busy():
             self._released = True
             self._member.history.clear()
             if self._link.dead:

@@ -67,13 +67,17 @@ class Caller:
         overflowing = steps.make_room()
         if call.counted and not again:
             steps.counted += 1
-        if not member.history.is_ready(number):
+        if member.history.is_ready(number):
+            member.plenaries.excuse(last.widths)
+        else:
             paces = member.settings.emulate
             if paces is not None and call.counted:
                 row = paces[(steps.counted - 1) % len(paces)]
                 call = call._replace(pace=float(row[member.rank]))
             spare = last.spare if self._tolerance is None else self._tolerance
-            terms = Terms(number, last.chair, last.spare, last.late, spare, overflowing)
+            terms = Terms(
+                number, last.chair, last.spare, last.late, last.widths, spare, overflowing
+            )
             current = Round(member, call, terms, habits, self.blamed)
             current.run()
             self.blamed.clear()

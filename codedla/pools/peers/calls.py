@@ -2,7 +2,7 @@
 
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ class Call(NamedTuple):
     excluded: set[int]
     counted: bool  # it is no part of a set-up
     adds: bool = False  # the ranks may add up the pieces among themselves
+    kind: Hashable = None  # calls of one kind may share a collector; see `Crew.repeat`
     pace: float | None = None
 
 
@@ -54,6 +55,7 @@ class Terms(NamedTuple):
     chair: int
     spare: int
     late: tuple[int, ...]
+    widths: tuple[int, ...]
     next_spare: int
     overflowing: tuple[int, ...]  # this rank's own: those that it would have skip steps
 

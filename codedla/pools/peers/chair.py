@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from codedla import _lateness
 from codedla._errors import CodedlaError, DecodeError, WorkerError
-from codedla.pools.peers import calls
+from codedla.pools.peers import calls, plenary
 from codedla.pools.peers.allreduce import Division, Form
 from codedla.pools.peers.calls import Call, Terms
 from codedla.pools.peers.member import Member
@@ -57,6 +57,7 @@ class Attempt:
         self._release_at = math.inf
         self._released = self._helped = False
         self._error: bytes | None = None
+        self._bound: Answer | None = None
         self._enough = False
         self._stale = True  # the collector has had pieces since it was last asked
         self.proposed = False
@@ -66,6 +67,11 @@ class Attempt:
     def mixed(self) -> bool:
         """Whether the pieces differ in form, so that the ranks cannot add them up."""
         return len(self._forms) > 1 and self._error is None
+
+    def insist_on(self, answer: Answer) -> None:
+        """Propose this, which a plenary may have chosen."""
+        self._bound = answer
+        self._enough = True
 
     def awaited(self) -> list[int]:
         return sorted((self._working | self._helping) - self._member.dead)
@@ -181,6 +187,9 @@ class Attempt:
 
     def _propose(self) -> None:
         member, number = self._member, self._terms.number
+        if self._bound is not None:
+            member.agreement.propose(number, self.witnesses(), self._bound)
+            return
         form = next(iter(self._forms), None)
         if self._error is None and form is not None:
             self._plan(form)
@@ -218,6 +227,8 @@ class Attempt:
             self._setting.usual.note(time.monotonic() - self._setting.start)
         stays = member.rank not in late or not self._finishers
         cut = {rank for report in self._reports.values() for rank in report.overflowing}
+        cut.update(terms.overflowing)
+        troubled = self._working or self._helped or self._error or self._setting.blamed
         return Minutes(
             int(kind),
             self._call.signature,
@@ -226,12 +237,17 @@ class Attempt:
             terms.next_spare,
             tuple(late),
             behind,
-            tuple(cut.union(terms.overflowing)),
+            tuple(cut),
             bytes(self._used),
             tuple(self._setting.blamed),
             self._helped,
             self._paces() if member.settings.trace else None,
+            () if troubled or behind or cut or self._call.excluded else self._widths(),
         )
+
+    def _widths(self) -> tuple[int, ...]:
+        widths = [report.width for report in self._reports.values()]
+        return plenary.after_calm(self._terms.widths, max(widths) if all(widths) else 0)
 
     def _behind(self) -> dict[int, int]:
         member, number = self._member, self._terms.number

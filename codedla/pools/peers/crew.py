@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -79,6 +79,7 @@ class TeamCrew:
     ) -> bool:
         start, rank = time.monotonic(), self._member.rank
         self._runtime.caller.steps.interrupt()
+        self.replan()
         self._key = self._key or 1 + self._member.courier.passed
         for batch in batches:
             if rank in batch and not self._broken:
@@ -105,6 +106,7 @@ class TeamCrew:
         *,
         again: bool = False,
         adds: bool = False,
+        kind: Hashable = None,
     ) -> T:
         runtime, rank = self._runtime, self._member.rank
         signature = runtime.signature(
@@ -115,14 +117,18 @@ class TeamCrew:
         block = self._block if self._key else request
         if self._broken or rank in self._excluded:
             block = None
-        call = Call(signature, block, request, new, finish, self._excluded, runtime.counts, adds)
+        if block is None or self._excluded or not runtime.counts:
+            kind = None
+        call = Call(
+            signature, block, request, new, finish, self._excluded, runtime.counts, adds, kind
+        )
         return runtime.caller.ask(call, self._habits, again)
 
     def repeat(self, request: Array, new: Callable[[], C], finish: Callable[[C], T]) -> T:
-        return self.ask(request, new, finish)
+        return self.ask(request, new, finish, kind=(request.shape, request.dtype))
 
     def replan(self) -> None:
-        """Nothing is kept between rounds."""
+        self._habits.tables.clear()
 
     def dead(self) -> set[int]:
         return set(self._member.dead)
@@ -140,6 +146,7 @@ class TeamCrew:
         return self._member.names(ranks)
 
     def close(self) -> None:
+        self.replan()
         self._block = None
 
     def _apply(self, update: Update) -> None:

@@ -47,6 +47,9 @@ class Labour:
     def is_idle(self) -> bool:
         return not self._busy
 
+    def has_done_own(self) -> bool:
+        return self._stage != Stage.OWN
+
     def close(self) -> None:
         self.made = len(self.pieces)
         del self.pieces, self._report, self._wait

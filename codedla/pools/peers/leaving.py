@@ -51,7 +51,7 @@ class Leaving:
                 error = calls.raised_by(member.rank, host, error, "left the team with")
             sealed = calls.seal(error)
         for rank in member.others:
-            member.courier.tell(rank, Bye(member.courier.passed, sealed))
+            member.courier.tell(rank, Bye(member.courier.passed, sealed, member.plenaries.latest))
 
     def missing(self) -> list[int]:
         gone = self._member.gone()
@@ -63,6 +63,8 @@ class Leaving:
         if self._ended is None or self.missing():
             return False
         if not member.courier.silenced:
+            for bye in member.byes.values():
+                member.plenaries.keep_up(bye.plenaries)
             for rank in member.others:
                 member.courier.tell(rank, Last())
             member.courier.silenced = True

@@ -31,9 +31,10 @@ from codedla.pools.peers.messages import (
     Subtotal,
     Wanted,
 )
+from codedla.pools.peers.plenary import Plenaries
 from codedla.pools.report import Tally, WorkerTally
 from codedla.pools.settings import Settings
-from codedla.pools.wire.link import Link
+from codedla.pools.wire.link import Collectives, Link
 from codedla.pools.wire.messages import Death
 from codedla.pools.wire.payloads import size
 
@@ -68,7 +69,7 @@ class Seat(NamedTuple):
 class Member:
     """All its methods, and those of its parts, are called with the `lock` held."""
 
-    def __init__(self, link: Link, seat: Seat) -> None:
+    def __init__(self, link: Link, collectives: Collectives, seat: Seat) -> None:
         self.rank, self.places, self.settings, limit = seat
         self.size = len(self.places)
         self.others = [(self.rank + step) % self.size for step in range(1, self.size)]
@@ -80,6 +81,7 @@ class Member:
         self.history = History(limit)
         self.agreement = Agreement(self.rank, self.size, self._say, self._decide)
         self.exchanges = Exchanges(self.rank, self.others, self.courier, self.agreement.receive)
+        self.plenaries = Plenaries(collectives, self.rank, self.size, self.tally)
         self.round: Listener | None = None
         self.dead: set[int] = set()
         self.byes: dict[int, Bye] = {}

@@ -1,6 +1,6 @@
 """What the ranks of a team say to each other, beside the messages of `agreement`.
 
-A calm round, and one whose large sum the ranks add up among themselves::
+A round with a chair, and one whose large sum the ranks add up among themselves::
 
     rank            chair                 rank            chair          adders
     Pieces HELD --->                      Pieces (forms) --->
@@ -38,13 +38,14 @@ class Minutes(NamedTuple):
     author: int
     chair: int  # of the next round
     spare: int  # how many ranks the next round must be able to do without
-    late: tuple[int, ...]
-    behind: dict[int, int]  # those who may lack earlier answers, and the first that they may lack
-    cut: tuple[int, ...]  # those who must skip steps, since history is full
-    used: bytes  # how many of each rank's pieces were of use
-    wrong: tuple[int, ...]
-    helped: bool  # redundant work was asked for
-    paces: tuple[list[tuple[float, float, bool]], float] | None  # for `Recorder.add`
+    late: tuple[int, ...] = ()
+    behind: dict[int, int] = {}  # noqa: RUF012  # by rank: the first answer that it may lack
+    cut: tuple[int, ...] = ()  # those who must skip steps, since history is full
+    used: bytes = b""  # how many of each rank's pieces were of use
+    wrong: tuple[int, ...] = ()
+    helped: bool = False  # redundant work was asked for
+    paces: tuple[list[tuple[float, float, bool]], float] | None = None  # for `Recorder.add`
+    widths: tuple[int, ...] = ()  # of the rows that the latest unbroken calm rounds would need
 
 
 class Answer(NamedTuple):
@@ -65,6 +66,7 @@ class Pieces(NamedTuple):
     work: float  # how much of its own share is done, in shares of 1/n of the job
     seconds: float  # that this took
     overflowing: tuple[int, ...]  # ranks for which the sender's history is full
+    width: int  # that its own share would need in a plenary round, or 0 if it cannot be in one
 
 
 class Wanted(NamedTuple):
@@ -160,6 +162,7 @@ class Offer(NamedTuple):
 class Bye(NamedTuple):
     round: int  # the first that the sender takes no part in
     error: bytes  # why, unless it simply closed the team
+    plenaries: tuple[int, int]  # see `Plenaries.latest`
 
 
 class Last(NamedTuple):

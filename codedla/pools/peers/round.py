@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from codedla import _lateness
-from codedla.pools.peers import allreduce, calls
+from codedla.pools.peers import allreduce, attendance, calls
 from codedla.pools.peers.agreement import NONE, Over
 from codedla.pools.peers.calls import Call, Terms
 from codedla.pools.peers.chair import Attempt, Setting, death_error
@@ -13,6 +13,7 @@ from codedla.pools.peers.courier import Delivery
 from codedla.pools.peers.labour import CutShort, Labour
 from codedla.pools.peers.member import Member
 from codedla.pools.peers.messages import Letter, Pieces, Resend, Stage, Status, Wanted
+from codedla.pools.peers.plenary import Tables
 from codedla.pools.peers.succession import Succession
 from codedla.pools.peers.vigil import Vigil
 from codedla.pools.root.patience import Patience
@@ -25,6 +26,7 @@ class Habits:
     def __init__(self) -> None:
         self.usual = _lateness.Usual()
         self.nbytes = 0  # of the last answer
+        self.tables: Tables = {}
 
 
 class Round:
@@ -38,7 +40,9 @@ class Round:
         )
         self._succession = Succession(member, terms, self._start, habits.nbytes)
         self.labour = Labour(member, call, terms.number, self._report, self._wait)
-        self._ballot = NONE
+        self._tables = habits.tables
+        self._plenary = member.plenaries.convene(terms.widths)
+        self._ballot = NONE  # for as long as it hopes to need no chair
         self._attempt: Attempt | None = None
         self._whole = not call.adds  # the chair wants values, and not just forms
         self._wanted: list[int] | None = None
@@ -51,10 +55,14 @@ class Round:
         member = self._member
         try:
             member.exchanges.pieces = self.labour.pieces
-            self._follow_chair()
+            if self._plenary is None or not attendance.is_possible(self._setting):
+                self._follow_chair()
             member.enter(self)
             if not self._succession.overtaken():
                 self.labour.do_own()
+            if self._needs_no_chair():
+                return
+            self._follow_chair()
             self._watching = True
             while True:
                 if (wanted := self._wanted) is not None:
@@ -65,6 +73,8 @@ class Round:
         except CutShort:
             pass
         finally:
+            if self._plenary is not None:
+                self._plenary.withdraw()
             member.round = None
             member.exchanges.pieces = {}
             del self._attempt, self._setting, self._vigil  # so that pieces are freed at once
@@ -95,6 +105,8 @@ class Round:
         member, now, wake = self._member, time.monotonic(), math.inf
         if member.history.is_ready(self.number):
             return now
+        if self._ballot == NONE and not self._is_with_a_chair():
+            return wake
         self._follow_chair()
         if self._succession.overtaken():
             wake = self._succession.fetch(now)
@@ -108,6 +120,15 @@ class Round:
             self._take_over([self._ballot % member.size])
             return now
         return min(wake, alarm)
+
+    def _is_with_a_chair(self) -> bool:
+        """Say whether other ranks are known to have given up the plenary."""
+        return self._succession.overtaken() or self._member.agreement.promised(self.number) != NONE
+
+    def _needs_no_chair(self) -> bool:
+        if self._plenary is None or self._ballot != NONE or not self.labour.has_done_own():
+            return False
+        return attendance.attend(self._plenary, self._setting, self.labour, self._tables)
 
     def _wait(self, timeout: float) -> None:
         """Read messages for up to so long. Raise `CutShort` if the work has lost its point."""
@@ -157,6 +178,8 @@ class Round:
         ballot = max(member.agreement.promised(self.number), terms.chair, self._ballot)
         if ballot == self._ballot:
             return
+        if self._plenary is not None:
+            self._plenary.withdraw()
         self._ballot = ballot
         self._succession.follow(ballot)
         self._attempt = self._wanted = None
@@ -165,6 +188,8 @@ class Round:
             member.agreement.open(self.number, terms.spare)
         if ballot % member.size == member.rank:
             self._attempt = Attempt(self._setting, ballot, self._suspects, self._whole)
+            if self._plenary is not None and self._plenary.answer is not None:
+                self._attempt.insist_on(self._plenary.answer)
         self.labour.start_over()
 
     def _take_over(self, silent: list[int]) -> None:
@@ -173,9 +198,8 @@ class Round:
         living = (rank for rank in member.others if rank not in member.dead)
         witnesses = sorted(living, key=self._suspects.__contains__)[: 2 * self._terms.spare]
         member.agreement.take_over(self.number, self._terms.spare, witnesses)
-        self._succession.follow(
-            self._ballot
-        )  # in case the round is closed, so that nothing changes
+        # In case the round is closed, so that nothing changes.
+        self._succession.follow(self._ballot)
         self._follow_chair()
 
     def _chair(self, attempt: Attempt, now: float) -> float:
@@ -212,12 +236,15 @@ class Round:
 
     def _report(self, stage: Stage, pieces: list[int]) -> None:
         """Send the chair these pieces, or just their forms."""
+        if self._ballot == NONE:
+            return
         labour, terms = self.labour, self._terms
         values = [labour.pieces[piece] for piece in pieces]
         forms = None if self._whole else allreduce.forms_of(values)
         message = Pieces(
             *(self.number, self._ballot, self._call.signature, int(stage), pieces, forms),
             *(self._whole, labour.work, labour.seconds, terms.overflowing),
+            attendance.width(self._setting, labour) if stage == Stage.HELD and not forms else 0,
         )
         nbytes = forms[0].nbytes if forms else 0
         if self._attempt is not None:

@@ -112,7 +112,7 @@ class TeamRuntime:
     def add_up(
         self, crew: Crew, request: Any, new: Callable[[], A], finish: Callable[[A], T]
     ) -> T | Added:
-        return cast(TeamCrew, crew).ask(request, new, finish, adds=True)
+        return cast(TeamCrew, crew).ask(request, new, finish, adds=True, kind="a sum")
 
     def places(self) -> list[Place]:
         return self._member.places

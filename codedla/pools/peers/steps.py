@@ -40,7 +40,7 @@ class Steps:
     def __init__(self, member: Member) -> None:
         self._member = member
         spare = (member.size - 1) // 2
-        self.last = Minutes(Kind.VALUE, (), 0, 0, spare, (), {}, (), b"", (), False, None)
+        self.last = Minutes(Kind.VALUE, (), 0, 0, spare)
         self.counted = 0  # rounds that were no part of a set-up
         self._loop: object | None = None
         self._era = -1
@@ -156,6 +156,7 @@ class Steps:
         if max(self._replies.values()) == number:
             return None
         taken = self._fetch(number)
+        member.plenaries.excuse(self.last.widths)
         self.last, self.counted = taken.last, taken.counted
         self._offers.clear()
         member.mute(taken.muted)  # errors in the skipped steps have been raised and handled

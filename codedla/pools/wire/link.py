@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
+from codedla._checks import Array
 from codedla.pools.wire.payloads import Payload
 
 Delivery: TypeAlias = tuple[int, Any, Payload]  # sender, message, payload
@@ -21,6 +22,23 @@ class Link(Protocol):
 
     def receive(self, timeout: float) -> list[Delivery]:
         """Move all transfers along until some message has arrived, or for ``timeout`` seconds."""
+
+
+class Collectives(Protocol):
+    """All ranks must start the same ones in the same order. None can be cancelled."""
+
+    most_bytes: float  # that may be gathered without holding up others, should a rank be frozen
+
+    def gather(self, table: Array) -> None:
+        """Start filling in each rank's row of bytes from that rank."""
+
+    def conjoin(self, words: Array) -> None:
+        """Start replacing these by the bitwise AND of all ranks'."""
+
+    def wait(self, until: float) -> bool:
+        """Return True once the newest is complete, or False at that monotonic time."""
+
+    def busy(self) -> bool: ...
 
 
 class Exchange(Protocol):
