@@ -71,6 +71,15 @@ typedef struct {
     cdl_value *result;
 } cdl_program;
 
+/* out (rows, vectors) = matrix (rows, columns) times the transpose of x (vectors, columns). All are
+ * contiguous, and `out` and `x` are of the kernel's real type. */
+typedef struct {
+    void *out;
+    const float *matrix;
+    const void *x;
+    int64_t rows, columns, vectors;
+} cdl_product;
+
 /* The integers modulo a prime below 2^31, with a root of unity of order `size`, a power of 2. */
 typedef struct {
     uint32_t prime;
@@ -86,6 +95,8 @@ typedef struct {
     int (*combine)(const double *weights, cdl_rows rows);
     int (*replay)(const cdl_schedule *schedule, cdl_rows rows);
     int (*run)(const cdl_program *program, cdl_rows rows);
+    /* The rows from `first` up to `last` of a product. */
+    void (*dots)(const cdl_product *product, int64_t first, int64_t last);
 } cdl_real_kernels;
 
 /* One instruction set's build of every vectorised kernel. */
@@ -115,6 +126,8 @@ int cdl_combine(const cdl_real_kernels *kernels, const double *weights, int64_t 
 int cdl_replay(const cdl_real_kernels *kernels, const cdl_schedule *schedule, cdl_rows rows, int threads);
 int cdl_run(const cdl_real_kernels *kernels, const cdl_program *program, cdl_rows rows, int threads);
 void cdl_copy(cdl_rows rows, int threads);
+
+void cdl_dots(const cdl_real_kernels *kernels, const cdl_product *product, int threads);
 
 /* Planners. `input_of[i]` is the input that holds symbol i, or -1 if it is erased. Each
  * returns CDL_OK and a plan to free, or an error. */

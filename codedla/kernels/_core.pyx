@@ -29,6 +29,12 @@ cdef extern from "kernels.h" nogil:
         void **source "in"
         int64_t outputs, inputs, first, last
 
+    ctypedef struct cdl_product:
+        void *out
+        const float *matrix
+        const void *x
+        int64_t rows, columns, vectors
+
     ctypedef struct cdl_real_kernels:
         pass
 
@@ -44,6 +50,7 @@ cdef extern from "kernels.h" nogil:
     int cdl_replay(const cdl_real_kernels *, const cdl_schedule *, cdl_rows, int)
     int cdl_run(const cdl_real_kernels *, const cdl_program *, cdl_rows, int)
     void cdl_copy(cdl_rows, int)
+    void cdl_dots(const cdl_real_kernels *, const cdl_product *, int)
     void cdl_schedule_free(cdl_schedule *)
     void cdl_program_free(cdl_program *)
     int cdl_polar_plan(cdl_program *, int64_t, const int64_t *, int64_t, const int64_t *, int64_t)
@@ -164,6 +171,22 @@ def combine(out, rows, const double[:, :, ::1] weights, int64_t length, int real
     with nogil:
         status = cdl_combine(chosen, &weights[0, 0, 0], weights.shape[0], both, threads)
     checked(status)
+
+
+def dots(out, matrix, x, int real_size, int threads):
+    """Set out to ``matrix @ x.T``. The matrix is of float32, and the others' reals have this size."""
+    cdef const cdl_real_kernels *chosen = kernels(real_size)
+    cdef cdl_product product
+    product.rows, product.columns = matrix.shape
+    product.vectors = len(x)
+    cdef Rows target = Rows([out], 1, product.rows * product.vectors * real_size, True)
+    cdef Rows left = Rows([matrix], 1, product.rows * product.columns * sizeof(float), False)
+    cdef Rows right = Rows([x], 1, product.vectors * product.columns * real_size, False)
+    product.out = target.pointers[0]
+    product.matrix = <float *> left.pointers[0]
+    product.x = right.pointers[0]
+    with nogil:
+        cdl_dots(chosen, &product, threads)
 
 
 def copy(out, rows, int64_t nbytes, int threads):

@@ -13,7 +13,7 @@ from support import normal
 
 from codedla import DecodeError, fwht, ifwht
 from codedla.codes import LDPC, LT, FiniteReedSolomon, Polar, RandomMDS, ReedSolomon, Repetition
-from codedla.kernels import rows, threads
+from codedla.kernels import dots, rows, threads
 
 
 @pytest.fixture
@@ -62,6 +62,15 @@ def test_wrong_entries_in_the_columns_of_different_threads(allow, kind):
     np.testing.assert_allclose(code.decode(blocks, errors=3), data, atol=1e-6)
     with pytest.raises(DecodeError, match="more than 2"):
         code.decode(blocks, errors=2)
+
+
+@pytest.mark.parametrize("height", [1, 7, 203])
+def test_dot_products(isa, allow, height):
+    A, X, results = normal((height, 531), "f"), normal((531, 2), "f"), set()
+    for count in (1, 2, 5):
+        allow(count)
+        results.add(dots.multiply(A, X).tobytes())
+    assert len(results) == 1
 
 
 @pytest.mark.parametrize("runs", [1, 3, 20])

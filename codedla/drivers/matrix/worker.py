@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from codedla._checks import Array
+from codedla.kernels import dots
 from codedla.pools.work import DirectBlock, Step
 
 # Redundant work is usually cut short, and the next round waits for the step in hand.
@@ -127,7 +128,7 @@ class DenseBlock(MatrixBlock):
         return dense_product(part, request)
 
     def _writer(self, part: Any, request: Array, out: Array) -> Callable[[], object]:
-        if _one_sum(part, request):
+        if _suits_blas(part, request):
             return partial(part.dot, request, out)
         return super()._writer(part, request, out)
 
@@ -156,9 +157,16 @@ def _one_sum(A: Array, X: Array) -> bool:
     return len(X) <= _LONGEST_SUM or not (small or np.result_type(A, X).char in "fF")
 
 
+def _suits_blas(A: Array, X: Array) -> bool:
+    """For vectors of another precision, NumPy would first convert all of A."""
+    return _one_sum(A, X) and (A.dtype == X.dtype or not dots.suits(A, X))
+
+
 def dense_product(A: Array, X: Array) -> Array:
-    if _one_sum(A, X):
+    if _suits_blas(A, X):
         return A.dot(X)
+    if dots.suits(A, X):
+        return dots.multiply(A, X)
     columns, dtype = len(X), np.promote_types(A.dtype, X.dtype)
     total = np.zeros((len(A), X.shape[1]), np.promote_types(dtype, np.float64))
     for start in range(0, columns, _LONGEST_SUM):
