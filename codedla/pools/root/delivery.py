@@ -40,7 +40,7 @@ class Delivery:
         root, serial = self._root, self._root.orders.new_serial()
         self._addressed.update(updates)
         for worker, payload in updates.items():
-            root.post(worker, Entry(serial, key, payload, root.surroundings))
+            root.post(worker, Entry(serial, key, payload, root.briefings.current))
         self._wait(lambda worker: worker in root.backlog.unsent)
 
     def finish(self) -> set[int]:

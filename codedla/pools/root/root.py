@@ -10,6 +10,7 @@ from typing import Any
 from codedla._errors import CodedlaError
 from codedla.pools.report import Report, Tally, WorkerTally
 from codedla.pools.root.backlog import Backlog, Entry
+from codedla.pools.root.briefings import Briefings
 from codedla.pools.root.errands.dispatch import Dispatch
 from codedla.pools.root.failures import Failures
 from codedla.pools.root.members import Members
@@ -19,7 +20,7 @@ from codedla.pools.root.plans import Plan, Plans
 from codedla.pools.root.recorder import Recorder
 from codedla.pools.root.shield import Shield
 from codedla.pools.settings import Settings
-from codedla.pools.surroundings import Changes, Surroundings
+from codedla.pools.surroundings import Surroundings
 from codedla.pools.wire.link import Link, PlanningLink
 from codedla.pools.wire.messages import (
     ROOT,
@@ -36,7 +37,6 @@ from codedla.pools.wire.messages import (
     Share,
     Stop,
     Store,
-    Surround,
     Task,
     Welcome,
 )
@@ -59,9 +59,7 @@ class Root:
         self.failures = Failures(self.members)
         self.tally = Tally(settings.emulate is not None)
         self.recorder: Recorder | None = None
-        self.surroundings = self._first_surroundings = Surroundings.now()
-        self._untold: dict[int, Surround] = {}  # to go before a worker's next order
-        self._lent: dict[int, Surroundings] = {}  # what errands have put in place meanwhile
+        self.briefings = Briefings()
         self.errands = Dispatch(self)
         self._notices: set[str] = set()
         self.closed = False
@@ -99,25 +97,7 @@ class Root:
 
     def surround(self, surroundings: Surroundings) -> None:
         """Have workers do all later orders in these."""
-        if not surroundings == self.surroundings == self._first_surroundings:
-            self._untold = dict.fromkeys(range(self.members.launched), self._news(surroundings))
-            self.surroundings = surroundings
-
-    def lend(self, worker: int, surroundings: Surroundings) -> Changes | None:
-        """Return what a worker must change for an errand. Its next order changes that back."""
-        present = self._lent.get(worker) if worker in self._untold else self.surroundings
-        if surroundings == present:
-            return None
-        self._lent[worker] = surroundings
-        self._untold[worker] = self._news(self.surroundings)
-        return self._news(surroundings).changes
-
-    def _tell(self, worker: int) -> None:
-        self._lent.pop(worker, None)
-        self.send(worker, self._untold.pop(worker))
-
-    def _news(self, surroundings: Surroundings) -> Surround:
-        return Surround(surroundings.since(self._first_surroundings))
+        self.briefings.change(surroundings, self.members.launched)
 
     @contextlib.contextmanager
     def call(self) -> Iterator[int]:
@@ -155,9 +135,9 @@ class Root:
 
     def launch(self, plan: Plan) -> None:
         """Send a planned round's orders. They are recorded only if it comes to a `hand_over`."""
-        if self._untold:
-            for worker in self._untold.keys() & plan.shares.keys():
-                self._tell(worker)
+        if self.briefings.untold:
+            for worker in self.briefings.untold.keys() & plan.shares.keys():
+                self.send(worker, self.briefings.take(worker))
         self.tally.bytes_sent += plan.order_bytes * len(plan.shares)
         self._enter_link()
         plan.exchange.start()
@@ -184,11 +164,11 @@ class Root:
         if worker in self.orders.owing:
             return
         entry = self.backlog.take(worker)
-        if moved := entry.surroundings != self.surroundings:
-            self._untold[worker] = self._news(entry.surroundings)
+        if moved := entry.surroundings != self.briefings.current:
+            self.briefings.prepare(worker, entry.surroundings)
         self.order_store(worker, entry.serial, entry.key, entry.payload)
         if moved:
-            self._untold[worker] = self._news(self.surroundings)
+            self.briefings.prepare(worker, self.briefings.current)
 
     def send_drops(self) -> None:
         """Have abandoned blocks freed: now where a worker is free, and later elsewhere."""
@@ -202,8 +182,8 @@ class Root:
                 self.order_store(worker, serial, None, [])
 
     def send(self, worker: int, message: Any, payload: Payload | None = None) -> None:
-        if worker in self._untold and isinstance(message, Store | Task):
-            self._tell(worker)
+        if worker in self.briefings.untold and isinstance(message, Store | Task):
+            self.send(worker, self.briefings.take(worker))
         if worker not in self.members.dead and not self.torn:  # `receive` reports that
             self.tally.bytes_sent += size(payload or [])
             self._enter_link()

@@ -48,7 +48,7 @@ class RootRuntime:
         return usual_pace(self._root.settings)
 
     def follow_caller(self) -> None:
-        if not self._root.surroundings.are_current():
+        if not self._root.briefings.current.are_current():
             self.surround(Surroundings.now())
 
     def crew(self) -> RootCrew:

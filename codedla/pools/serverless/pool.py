@@ -53,7 +53,7 @@ class ServerlessPool(OwningPool):
             except Exception as error:  # Lithops raises plain ones
                 raise CodedlaError(f"Lithops could not start: {error}") from error
             super().__init__(root := Root(self._link, checked))
-            self._link.surroundings = lambda: root.surroundings
+            self._link.surroundings = lambda: root.briefings.current
             self._launch(workers)
             undo.pop_all()
         self._finalizer = weakref.finalize(self, _shut, os.getpid(), self._root, self._link)

@@ -243,7 +243,7 @@ class Dispatch:
         runner.engaged = True
         runner.given = now
         runner.transfer = size(payload) / _BYTES_A_SECOND
-        changes = self._root.lend(worker, tickets[0].surroundings)
+        changes = self._root.briefings.lend(worker, tickets[0].surroundings)
         self._root.send(worker, Parcel(changes, self._pace(worker)), payload)
 
     def _ask(self, worker: int, now: float) -> None:

@@ -21,7 +21,7 @@ class Pump:
         self._guard = threading.Lock()
         self._thread: threading.Thread | None = None
         self._submitted = threading.Event()
-        self._surroundings = root.surroundings
+        self._surroundings = root.briefings.current
 
     def submit(self, errand: Errand) -> None:
         if not self._root.any_thread:
