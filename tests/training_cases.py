@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 import torch
 from serial_training import batch_backward, serial_backward
-from support import moved
+from support import column, moved
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -323,10 +323,11 @@ def constant_buffers_stay_behind(pool):
     model = nn.Linear(16, 8, bias=False)
     for name in ("one", "other"):
         model.register_buffer(name, torch.ones(1024, 1024).tril())
+    workers = len(column(pool, "worker"))  # a team's chair deals with each, as a root does
     with CodedBackward(pool, model, loss, PARTS) as coded:
         coded.backward(0)
         for step in range(1, 6):
-            assert moved(pool, partial(coded.backward, step)) < 50_000
+            assert moved(pool, partial(coded.backward, step)) < 25_000 * workers
         model.one.zero_()
         model.other.zero_()
         assert coded.backward(6) == 0
