@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 import threadpoolctl
@@ -43,6 +44,21 @@ def data():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"no real data in {DATA}; set CODEDLA_TEST_DATA")
     return DATA
+
+
+@pytest.fixture
+def lithops(tmp_path_factory, monkeypatch):
+    """Lithops keeps a copy of itself in the temporary folder, so each process gets its own.
+
+    It finds that folder when it is imported, and so do its calls. So every use takes this fixture.
+    """
+    folder = tmp_path_factory.getbasetemp() / "lithops"
+    folder.mkdir(exist_ok=True)
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    module = pytest.importorskip("lithops", reason="needs the serverless extra")
+    assert folder.samefile(module.constants.TEMP_DIR), "it was imported without this fixture"
+    return module
 
 
 @pytest.fixture(params=_core.supported())

@@ -54,11 +54,11 @@ def test_docstrings():
 
 
 @pytest.mark.parametrize("name", UNNAMED)
-def test_manual(tmp_path, name):
+def test_manual(tmp_path, request, name):
     if "import torch" in UNNAMED[name] and not HAS_TORCH:
         pytest.skip("needs the torch extra")
     if "ServerlessPool" in UNNAMED[name]:
-        pytest.importorskip("lithops", reason="needs the serverless extra")
+        request.getfixturevalue("lithops")
     (tmp_path / "lithops.yaml").write_text(LOCAL_LITHOPS)
     (tmp_path / "job.py").write_text(UNNAMED[name])
     unlaunched("job.py", cwd=tmp_path)
@@ -104,7 +104,7 @@ def test_the_tutorial_goes_on_while_a_worker_is_stopped(tmp_path):
 
 
 @pytest.mark.parametrize("page", COMMANDS)
-def test_commands(tmp_path, monkeypatch, page):
+def test_commands(tmp_path, monkeypatch, request, page):
     monkeypatch.chdir(tmp_path)
     A, b = np.eye(6) + 0.1, np.arange(6.0)
     np.save("A.npy", A)
@@ -123,7 +123,7 @@ def test_commands(tmp_path, monkeypatch, page):
     (tmp_path / "lithops.yaml").write_text(LOCAL_LITHOPS)
     for line in COMMANDS[page]:
         if "--serverless" in line:
-            pytest.importorskip("lithops", reason="needs the serverless extra")
+            request.getfixturevalue("lithops")
         line = line.replace("logs/*.parquet", "logs/0.parquet logs/1.parquet")  # as a shell does
         done = in_process(line + " --rounds 3" * line.startswith("profile"))
         assert done.exit_code == 0, (line, done.output)

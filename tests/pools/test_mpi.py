@@ -48,7 +48,8 @@ def test_every_code_with_frozen_workers():
 
 @pytest.mark.real
 def test_dense_forms_of_real_matrices(data):
-    assert int(program("real_files", 9, data / "matrices", seconds=240).stdout) >= 18
+    done = program("real_files", 9, data / "matrices", env=NO_SHARED_MEMORY, seconds=240)
+    assert int(done.stdout) >= 18
 
 
 @both_transports

@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
@@ -28,16 +27,7 @@ def free_ports(count):
 
 
 @pytest.fixture(scope="module")
-def lithops(tmp_path_factory):
-    """Lithops keeps a copy of itself in the temporary folder, so each process gets its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("lithops")))
-        patch.setattr(tempfile, "tempdir", None)
-        yield pytest.importorskip("lithops", reason="needs the serverless extra")
-
-
-@pytest.fixture(scope="module")
-def server(lithops, tmp_path_factory):
+def server(tmp_path_factory):
     boto3 = pytest.importorskip("boto3", reason="needs the serverless extra")
     if (weed := shutil.which("weed")) is None:
         pytest.skip("needs SeaweedFS's `weed` on the PATH")
@@ -89,7 +79,7 @@ def server(lithops, tmp_path_factory):
 
 
 @pytest.fixture
-def config(server):
+def config(lithops, server):
     """The bucket must be empty after each test."""
     endpoint, client = server
     general = {"backend": "localhost", "storage": "minio"}

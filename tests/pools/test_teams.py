@@ -13,7 +13,9 @@ def test_drivers_errors_and_options(tmp_path):
     assert program("team_drivers", 5, tmp_path).stdout == "done\n"
 
 
-@pytest.mark.parametrize(("ranks", "stragglers", "env"), [(5, 1, NO_SINGLE_COPY), (9, 2, {})])
+@pytest.mark.parametrize(
+    ("ranks", "stragglers", "env"), [(5, 1, NO_SINGLE_COPY), (9, 2, NO_SHARED_MEMORY)]
+)
 def test_solvers_get_the_same_bits_with_each_rank_stopped_in_turn(ranks, stragglers, env, data):
     matrix = data / "matrices" / "bcsstk09.mtx"
     digests = program("team_turns", ranks, stragglers, matrix, env=env).stdout.split()

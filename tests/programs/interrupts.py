@@ -8,7 +8,7 @@ import random
 import signal
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 from support import assert_product, normal
@@ -86,8 +86,13 @@ class Job:
         self.pool.resize(self.most - (self.pool.workers == self.most))
 
     def disturb(self, action, step=None):
+        """Polling makes a step's length vary, so a moment past its end is drawn again."""
         step = step or self.dice.choice(self.steps)
-        at_line(self.dice.randrange(1, self.lines[step]), action, step)
+        while True:
+            moment = self.dice.randrange(1, self.lines[step])
+            if (lines := at_line(moment, action, step)) >= moment:
+                return
+            self.lines[step] = lines
 
     def check(self):
         self.products()
@@ -105,7 +110,7 @@ def with_control_c(pool, seed, trials):
             caught += 1
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         job.check()
-    assert len(sent) == caught > trials / 2, (len(sent), caught)
+    assert len(sent) == caught == trials, (len(sent), caught)
 
 
 def with_a_thread(pool, seed, trials):
@@ -117,7 +122,7 @@ def with_a_thread(pool, seed, trials):
         started.wait()
         if pool._root.lock._is_owned():
             return  # it gets its turn as soon as we let go
-        others[-1].exception()
+        wait(others[-1:], 1)  # not for ever, as this line may hold one of Python's own locks
 
     with ThreadPoolExecutor(1) as threads:
         for trial in range(trials):
@@ -126,7 +131,7 @@ def with_a_thread(pool, seed, trials):
             for other in others:
                 other.result()
             job.check()
-    assert len(others) > trials / 2
+    assert len(others) == trials
 
 
 def main(pool):
