@@ -21,7 +21,7 @@ import codedla
 
 MODELS = ["distilbert/distilgpt2", "openai-community/gpt2"]
 PROMPT = [464, 1109, 318, 326]  # "The fact is that"
-WORKERS, TOKENS, TURNS, WARM_UP = 4, 50, 1, 5
+WORKERS, TOKENS, TURNS, WARM_UP = 4, 50, 3, 5
 Times = dict[str, list[float]]
 
 
