@@ -184,6 +184,37 @@ def test_the_trial_decides_between_machines(five, patient, monkeypatch):
         assert codedla.map_reduce(five, words, listed, PARTS) == WORDS
 
 
+@pytest.mark.parametrize(
+    ("letters", "packets", "coded", "models"),
+    [  # each way's seconds of latency, and for the whole shuffle
+        ((0.004, 3.0), (0.006, 1.5), True, 1),
+        ((0.004, 0.6), (0.008, 0.4), True, 2),  # the first model shows a draw
+        ((0.004, 0.6), (0.004, 0.6), False, 2),
+        ((0.004, 0.6), (0.004, 3.0), False, 1),
+        ((0.1, 0.05), (0.004, 0.5), False, 2),  # packets win the models on latency alone
+    ],
+)
+def test_only_a_close_trial_is_repeated_with_more_bytes(
+    monkeypatch, letters, packets, coded, models
+):
+    scales = set()
+
+    def time_letters(stages, routes, scale):
+        scales.add(scale)
+        return letters[0] + scale * letters[1]
+
+    def time_packets(stages, routes, scale, limit):
+        seconds = packets[0] + scale * packets[1]
+        return seconds if seconds <= limit else None
+
+    monkeypatch.setattr(trial, "_time_letters", time_letters)
+    monkeypatch.setattr(trial, "_time_packets", time_packets)
+    routes = mock.Mock()
+    routes.downloads().total.return_value = 60e6
+    assert trial.judge(None, routes, routes).coded == coded
+    assert len(scales - {0}) == models
+
+
 def test_equal_keys_reach_one_reducer(five, caplog):
     assert len(set(codedla.CodedShuffle(five, np.arange(5), cache=1).map(lambda _: hash("a")))) > 1
     Colour = enum.Enum("Colour", "RED")

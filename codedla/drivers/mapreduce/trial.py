@@ -18,6 +18,7 @@ LEAST_BYTES = 2**21  # a model of fewer would time only latencies
 _SCALE, _MOST_BYTES = 1 / 48, 2**26
 _SCREEN = 1 / 4  # a smaller model goes first, since the root's link may be many times too slow
 _MARGIN = 0.85  # the model leaves out the time to encode and decode
+_CLOSE, _GROWTH = 1.1, 3  # latencies can hide a gain, so a close result earns a larger model
 _GOOD_SECONDS = 300  # so long is a verdict trusted, since the network's load may change
 
 
@@ -50,22 +51,26 @@ def verdicts_of(runtime: object) -> Verdicts:
 
 def judge(stages: Stages, letters: Routes, packets: Routes) -> Verdict | None:
     """Compare two ways to send the same chunks. Return None if a worker held that up."""
-    scale = min(_SCALE, _MOST_BYTES / packets.downloads().total())
+    first = min(_SCALE, _MOST_BYTES / packets.downloads().total())
     if _time_letters(stages, letters, 0.0) is None:  # which makes the connections
         return None
-    if (plain := _time_letters(stages, letters, scale)) is None:
-        return None
-    no_gain = Verdict(False, "in a trial, packets through the root were no faster than letters")
-    if _time_packets(stages, packets, _SCREEN * scale, _MARGIN * plain) is None:
-        return no_gain
-    if (coded := _time_packets(stages, packets, scale, _MARGIN * plain)) is None:
-        return no_gain
-    # Many letters have more latency than one round trip, and that will not grow with their sizes.
-    if (latency := _time_letters(stages, letters, 0.0)) is None:
-        return None
-    if coded > plain - latency:
-        return no_gain
-    return Verdict(True, f"in a trial, packets were {plain / coded:.1f} times as fast as letters")
+    for scale, slack in ((first, _CLOSE), (_GROWTH * first, _MARGIN)):
+        if (plain := _time_letters(stages, letters, scale)) is None:
+            return None
+        limit = slack * plain
+        if scale == first and _time_packets(stages, packets, _SCREEN * scale, limit) is None:
+            break
+        if (coded := _time_packets(stages, packets, scale, limit)) is None:
+            break
+        if coded > _MARGIN * plain:
+            continue
+        # Many letters have more latency than one round trip, and that does not grow with them.
+        if (latency := _time_letters(stages, letters, 0.0)) is None:
+            return None
+        if coded <= plain - latency:
+            gain = plain / coded
+            return Verdict(True, f"in a trial, packets were {gain:.1f} times as fast as letters")
+    return Verdict(False, "in a trial, packets through the root were no faster than letters")
 
 
 def _time_letters(stages: Stages, routes: Routes, scale: float) -> float | None:
