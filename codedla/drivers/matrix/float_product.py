@@ -17,9 +17,11 @@ from codedla._errors import CodedlaError, DecodeError
 from codedla.codes import accuracy
 from codedla.drivers.matrix.checksum import Checksum, Sampler, row_weights
 from codedla.drivers.matrix.collector import CarefulCollector, ProductCollector, Staged
+from codedla.drivers.matrix.guess import Guess, relative_error
 from codedla.drivers.matrix.inquest import Inquest, Piece, Verdict
 from codedla.drivers.matrix.operations import Gram, Normal, Sketch, Term
 from codedla.drivers.matrix.product import Assignment, Product
+from codedla.drivers.matrix.scaler import Scaler
 from codedla.drivers.matrix.worker import roundings
 from codedla.drivers.operands import row_norms, scaling
 from codedla.drivers.operands.operand import Operand
@@ -30,8 +32,6 @@ from codedla.pools.work import PerWorker
 _FAULT_MARGIN = 4
 # A fault just under that, hidden among several checks, may be this much larger again.
 _HIDDEN_FAULT = 4
-# Vectors are scaled too, unless their exponents lie within these.
-_MODERATE = {"f": 20, "F": 20, "d": 256, "D": 256}
 
 
 def _double(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -58,11 +58,6 @@ class _Call(NamedTuple):
     dtypes: _Dtypes
 
 
-class _Guess(NamedTuple):
-    product: Array
-    error: float
-
-
 class _Suspect(NamedTuple):
     """The pieces of a product that failed its check."""
 
@@ -70,7 +65,7 @@ class _Suspect(NamedTuple):
 
 
 # None says that the round must be repeated in double precision.
-_Outcome: TypeAlias = Array | _Guess | _Suspect | None
+_Outcome: TypeAlias = Array | Guess | _Suspect | None
 
 
 class FloatProduct(Product):
@@ -108,55 +103,17 @@ class FloatProduct(Product):
     def _measure(self, A: Operand) -> None:
         self._take_norms(row_norms.log_norms(A))
         if self._checked:
-            weights = row_weights(self._exponents, self._dtype)
+            weights = row_weights(self._scaler.exponents, self._dtype)
             self._checksum = Checksum(weights, A.combine_rows(weights), self._dtype)
 
     def _take_norms(self, logs: Array) -> None:
-        self._exponents, self._nonzero = row_norms.exponents(logs)
-        self._scales: scaling.RowScales | None = None  # from the coded rows to the matrix's
-        self._inverse: scaling.RowScales | None = None
-        if self._codec.parity or self._demand.errors:
-            signs = self._nonzero.astype(np.int8)
-            if self._all_parity:  # for the estimate, whose cross terms then cancel
-                signs *= np.random.default_rng(0).choice(np.array([-1, 1], np.int8), len(signs))
-            self._scales = scaling.RowScales.of(self._exponents, signs)
-            self._inverse = scaling.RowScales.of(-self._exponents, signs)
-        # Plain pieces stay as they are, and only their replies are scaled, when a decode needs
-        # them. But a reply from a row near the ends of the range might overflow or lose digits.
-        self._copies_scaled = self._extreme(self._exponents)
-        self._top = 0  # no row's exponent is larger, unless the rows are scaled
-        self._make_headroom(self._exponents)
-
-    def _extreme(self, exponents: Array) -> bool:
-        largest = np.abs(exponents).max(initial=0)
-        return self._scales is not None and bool(largest >= np.finfo(self._dtype).maxexp // 2)
-
-    def _can_scale(self, logs: Array) -> bool:
-        """Say whether rows of these norms can join the plain pieces as those are kept."""
-        return self._copies_scaled or not self._extreme(row_norms.exponents(logs)[0])
-
-    def _retake_norms(self, index: Array, logs: Array) -> None:
-        """Take those of rows that are replaced or appended. Planned rounds must then be dropped."""
-        exponents, nonzero = row_norms.exponents(logs)
-        self._exponents = scaling.written(self._exponents, index, exponents)
-        self._nonzero = scaling.written(self._nonzero, index, nonzero)
-        if self._scales is not None and self._inverse is not None:
-            signs = nonzero.astype(np.int8)
-            if self._all_parity:
-                signs *= np.sign(row_weights(0 * exponents, self._dtype, index)).astype(np.int8)
-            self._scales = self._scales.with_rows(index, exponents, signs)
-            self._inverse = self._inverse.with_rows(index, -exponents, signs)
-        self._make_headroom(exponents)
-
-    def _make_headroom(self, exponents: Array) -> None:
-        # Where rows are never scaled, no sum overflows if the vector's norm is under 2**headroom.
-        if self._scales is None:
-            self._top = int(exponents.max(initial=self._top))
-        self._headroom = {char: np.finfo(char).maxexp - 1 - self._top for char in _MODERATE}
-        self._quick = {  # the squared norms of vectors that need no scaling
-            char: (4.0**-most, 4.0 ** min(most, self._headroom[char]))
-            for char, most in _MODERATE.items()
-        }
+        self._scaler = Scaler(
+            logs,
+            self._dtype,
+            parity=bool(self._codec.parity),
+            all_parity=self._all_parity,
+            correcting=bool(self._demand.errors),
+        )
 
     def _room(self, vectors: int, dtype: np.dtype[Any]) -> tuple[Array, Rows]:
         """Return room for the data pieces, padding included, and flat views of them."""
@@ -180,7 +137,7 @@ class FloatProduct(Product):
         if not (self.rows and x.size):
             return np.zeros((self.rows, x.shape[1]), dtypes.result), 0.0
         double = self._always_double or self._needed_double
-        request, more = self._request(x, dtypes.double if double else dtypes.result)
+        request, more = self._scaler.request(x, dtypes.double if double else dtypes.result)
         call = _Call(x, request, more, dtypes)
         finish, due = partial(self._finish, call), time.monotonic() + deadline
         order, new = self._order(request), partial(self._collector, request, due)
@@ -193,20 +150,20 @@ class FloatProduct(Product):
         if isinstance(outcome, np.ndarray):
             return outcome, 0.0
         assert outcome is not None
-        return outcome if isinstance(outcome, _Guess) else (self._corrected(call, outcome), 0.0)
+        return outcome if isinstance(outcome, Guess) else (self._corrected(call, outcome), 0.0)
 
     def multiply_carefully(self, x: Array) -> Array:
-        if self._scales is None or self._always_double:  # it mixes no rows, or always does
+        if self._scaler.scales is None or self._always_double:  # it mixes no rows, or always does
             return self.multiply(x)
         dtypes = _Dtypes.of(self._dtype, x.dtype)
-        call = _Call(x, *self._request(x, dtypes.double), dtypes)
+        call = _Call(x, *self._scaler.request(x, dtypes.double), dtypes)
         new = partial(CarefulCollector, self._decoder, self._limits[0])
         outcome = self._crew.ask(self._order(call.request), new, partial(self._finish, call))
         assert isinstance(outcome, np.ndarray | _Suspect)
         return self._corrected(call, outcome) if isinstance(outcome, _Suspect) else outcome
 
     def sketch(self, sketch: Sketch) -> Array | None:
-        if self._demand.errors or self._extreme(self._exponents):
+        if self._demand.errors or self._scaler.extreme(self._scaler.exponents):
             return None
         double = _double(self._dtype)
         form = np.empty((0, sketch.shape[1]), double)
@@ -232,7 +189,7 @@ class FloatProduct(Product):
         return self._sum(Gram(self.columns))
 
     def _sum(self, request: Term) -> Array | None:
-        if self._scales is not None or self._sampler.always:
+        if self._scaler.scales is not None or self._sampler.always:
             return None
 
         def finish(collector: ProductCollector) -> Array:
@@ -257,7 +214,7 @@ class FloatProduct(Product):
             self._needed_double = collector.gain > self._limits[1]
         y, error = self._decode(call, collector)
         if error:
-            return _Guess(y, error)
+            return Guess(y, error)
         sound = self._checksum is None or self._sampler.passes(self._checksum, call.x, y)
         if sound or not collector.complete:
             return y
@@ -302,46 +259,23 @@ class FloatProduct(Product):
 
     def _decode(self, call: _Call, collector: ProductCollector) -> tuple[Array, float]:
         _, request, more, dtypes = call
-        plain = None if self._copies_scaled or self._demand.errors else collector.plain_pieces
+        plain = (
+            None if self._scaler.copies_scaled or self._demand.errors else collector.plain_pieces
+        )
         if plain is not None and more is None:
             y = np.concatenate(plain, dtype=dtypes.parts)
             y = y[: self.rows] if self._among_replies is None else y.take(self._among_replies, 0)
             return (y if dtypes.parts is dtypes.result else y.view(dtypes.result)), 0.0
         z, lost = self._assemble(collector, request)
-        error = 0.0 if collector.complete else self._relative_error(z, lost, more)
+        error = 0.0
+        if not collector.complete:
+            error = relative_error(z, self._missing(lost), self._scaler, more)
         y = z if z.dtype == dtypes.parts else np.empty(z.shape, dtypes.parts)
-        if self._scales is None:
+        if self._scaler.scales is None:
             scaling.rescale(z, 0 if more is None else more, y)
         else:
-            self._scales.apply(z, y, more)
+            self._scaler.scales.apply(z, y, more)
         return y.view(dtypes.result), error
-
-    def _request(self, x: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
-        """Return a copy of x to send, and the exponents taken out of its columns, if any."""
-        request = np.array(x, dtype, order="C")
-        if dtype.kind != self._dtype.kind:
-            request = request.view(dtype.char.lower())
-        if request.shape[1] == 1 and not self._demand.errors:  # the commonest case, made quick
-            least, most = self._quick[dtype.char]
-            if least < float(np.vdot(request, request).real) < most:
-                return request, None
-        largest = scaling.largest_part(request, axis=0)
-        if not np.isfinite(largest).all():
-            raise ValueError("the vector holds NaN or infinity, which a coded product cannot carry")
-        exponents = np.frexp(largest)[1]
-        if self._scales is None:  # no further than needed, which would lose small entries
-            norms = exponents + len(request).bit_length() // 2 + 1
-            more = np.maximum(0, norms - self._headroom[dtype.char])
-            if not more.any():
-                return request, None
-            scaling.rescale(request, -more, request)
-            return request, more
-        if np.abs(exponents).max() < _MODERATE[dtype.char] and not self._demand.errors:
-            return request, None
-        scaling.rescale(request, -exponents, request)
-        rest = np.frexp(np.linalg.norm(request, axis=0))[1]
-        scaling.rescale(request, -rest, request)
-        return request, exponents + rest
 
     def _assemble(self, collector: ProductCollector, request: Array) -> tuple[Array, Array]:
         """Return the scaled product, and the share of each data piece that is missing from it."""
@@ -369,7 +303,7 @@ class FloatProduct(Product):
     def _block(self, piece: int, reply: Array) -> tuple[Array, Callable[[], object] | None]:
         """Return room for a reply, scaled and in double precision, and what writes it there."""
         original, double = self._layout.copy_of(piece), _double(reply.dtype)
-        scaled = original is None or self._inverse is None or self._copies_scaled
+        scaled = original is None or self._scaler.inverse is None or self._scaler.copies_scaled
         height = (
             len(reply) if original is None else self._edges[original + 1] - self._edges[original]
         )
@@ -379,28 +313,14 @@ class FloatProduct(Product):
         if scaled:
             return block, partial(np.copyto, block[: len(reply)], reply)
         assert original is not None
-        assert self._inverse is not None
+        assert self._scaler.inverse is not None
         rows = self._rows_in(original)
-        count = len(self._exponents[rows])
-        return block, partial(self._inverse.loader(rows), reply[:count], block[:count])
+        count = len(self._scaler.exponents[rows])
+        return block, partial(self._scaler.inverse.loader(rows), reply[:count], block[:count])
 
-    def _relative_error(self, z: Array, lost: Array, more: Array | None) -> float:
-        """Estimate it by taking the missing rows to be like the rest, for their norms."""
+    def _missing(self, lost: Array) -> Array:
+        """Return the share of each row that a guess lacks, given that of each data piece."""
         missing, pieces = self._room(1, np.dtype(np.float64))
         for piece, share in zip(pieces, lost, strict=True):
             piece[...] = share
-        missing = self._in_order(missing)[self._nonzero, 0]
-        if not missing.any():
-            return 0.0
-        exponents = self._exponents[self._nonzero].astype(np.int32)
-        sizes = np.abs(z[self._nonzero]).astype(np.float64)
-        if self._scales is None:
-            scaling.rescale(sizes, -exponents[:, None], sizes)
-        if more is not None:
-            scaling.rescale(sizes, more - more.max(), sizes)
-        if not sizes.any():
-            return 1.0
-        energy = ((sizes / sizes.max()) ** 2).sum(axis=1)
-        weights = np.ldexp(1.0, 2 * (exponents - exponents.max()))
-        absent = energy.sum() / (1 - missing).sum() * (weights @ missing)
-        return math.sqrt(absent / (absent + weights @ energy))
+        return self._in_order(missing)[:, 0]

@@ -52,7 +52,7 @@ class DenseProduct(StripedProduct):
         self._shifts = np.zeros((self._layout.codewords, 0), np.int32)  # by offset, once edited
 
     def write_rows(self, index: Array, rows: Operand, logs: Array) -> bool:
-        if not (self.rows and self.columns and self._can_scale(logs)):
+        if not (self.rows and self.columns and self._scaler.can_scale(logs)):
             return False
         appending = index[0] >= self.rows
         if appending:
@@ -128,16 +128,18 @@ class DenseProduct(StripedProduct):
                 found = self._crew.ask(request, new, lambda owners: owners.rows)
             for piece, values in found.items():
                 span = asked[piece]
-                old[span] = self._unscaled(index[span], values) if self._copies_scaled else values
+                old[span] = (
+                    self._unscaled(index[span], values) if self._scaler.copies_scaled else values
+                )
                 known[span] = True
         return old, known
 
     def _shift(self, index: Array, old: Array | None, new: Array, logs: Array) -> None:
         """The rows are in the order of their pieces. Old ones are overwritten; None is zeros."""
-        before = None if self._inverse is None else self._inverse.loader(index)
+        before = None if self._scaler.inverse is None else self._scaler.inverse.loader(index)
         patches = self._begin(index, old, new, logs)
         pieces, offsets = self._placement.locate(index)
-        plain = self._scaled(index, new).astype(self._dtype) if self._copies_scaled else new
+        plain = self._scaled(index, new).astype(self._dtype) if self._scaler.copies_scaled else new
         patches.put_plain(pieces, offsets, plain)
         if self._codec.parity:
             patches.add_parity(pieces, offsets, self._differences(index, old, before, new))
@@ -167,7 +169,7 @@ class DenseProduct(StripedProduct):
         patches = self._begin(index, old, new, logs)
         for codeword, offsets, rows, values in read:
             scaled = self._scaled(rows.ravel(), values.reshape(rows.size, -1)).reshape(values.shape)
-            plain = scaled.astype(self._dtype) if self._copies_scaled else values
+            plain = scaled.astype(self._dtype) if self._scaler.copies_scaled else values
             patches.put_stripes(codeword, offsets, plain, scaled)
             self._shifts[codeword, offsets] = 0
         self._update(patches.updates)
@@ -183,7 +185,7 @@ class DenseProduct(StripedProduct):
         return Patches(self._layout, self._codec, self.version)
 
     def _note_rows(self, index: Array, logs: Array) -> None:
-        self._retake_norms(index, logs)
+        self._scaler.retake_norms(index, logs)
         if self._logs is not None:
             self._logs = written(self._logs, index, logs)
         if self._checksum is not None:

@@ -100,8 +100,9 @@ class StripedProduct(FloatProduct):
         if early := not A.sparse and self._logs is None:
             yield from unscaled.whole_pieces()
             self._survey(A)
-        scaled = encoder(Layer.scaled(self._codec.encoder, self._inverse, self._copies_scaled))
-        if self._copies_scaled or not early:
+        scaler = self._scaler
+        scaled = encoder(Layer.scaled(self._codec.encoder, scaler.inverse, scaler.copies_scaled))
+        if scaler.copies_scaled or not early:
             yield from scaled.whole_pieces()
         yield from scaled.slabs()
 
@@ -182,12 +183,12 @@ class StripedProduct(FloatProduct):
     ) -> Striped:
         rows, codec = self._rows_of(codeword, offsets), self._codec
         replies, plan = collector.blocks[codeword], collector.plans[codeword]
-        if not (len(plan.wanted) or codec.errors or self._copies_scaled):
+        if not (len(plan.wanted) or codec.errors or self._scaler.copies_scaled):
             plain = {codec.copy_of[index]: reply for index, reply in replies.items()}
             return Striped(codeword, offsets, rows, np.stack([plain[d] for d in range(codec.k)]))
         blocks = {}
         for index, reply in replies.items():
-            if (original := codec.copy_of[index]) >= 0 and not self._copies_scaled:
+            if (original := codec.copy_of[index]) >= 0 and not self._scaler.copies_scaled:
                 reply = self._scaled(rows[original], reply)
             blocks[index] = np.require(reply, self._work, ["C", "A"]).ravel()
         data = np.empty((*rows.shape, reply.shape[1]), self._work)
@@ -199,19 +200,19 @@ class StripedProduct(FloatProduct):
     def _scaled(self, index: Array, values: Array) -> Array:
         """Return these rows as they enter the parity. Those numbered -1 become zeros."""
         scaled = np.empty(values.shape, self._work)
-        if self._inverse is None:
+        if self._scaler.inverse is None:
             scaled[...] = values
         else:
-            self._inverse.loader(index)(values, scaled)
+            self._scaler.inverse.loader(index)(values, scaled)
         scaled[index < 0] = 0
         return scaled
 
     def _unscaled(self, index: Array, scaled: Array) -> Array:
         values = np.empty(scaled.shape, self._dtype)
-        if self._scales is None:
+        if self._scaler.scales is None:
             values[...] = scaled
         else:
-            self._scales.loader(index)(scaled, values)
+            self._scaler.scales.loader(index)(scaled, values)
         values[index < 0] = 0
         return values
 

@@ -72,7 +72,7 @@ class ParallelProduct(DenseProduct):
         tall = self.rows * self._dtype.itemsize >= _LEAST_COLUMN_BYTES
         if self._checked and (tall or self._sampler.always):
             combination = ask_all(crew, Combine(), live, mails=True)[live[0]]
-            weights = row_weights(self._exponents, self._dtype)
+            weights = row_weights(self._scaler.exponents, self._dtype)
             self._checksum = Checksum(weights, combination, self._dtype)
         for turn in range(most):
             senders = {worker for worker in live if turn < len(slabs[worker])}
@@ -124,15 +124,15 @@ class ParallelProduct(DenseProduct):
             logs[:, span] = joined(logs[:, span], unpacked(norms[worker]))
         self._take_norms(logs.ravel()[: self.rows])
         exponents, signs = np.zeros(shape, np.int16), np.zeros(shape, np.int8)
-        exponents.ravel()[: self.rows] = self._exponents
-        if self._scales is not None:
-            signs.ravel()[: self.rows] = self._scales.signs
+        exponents.ravel()[: self.rows] = self._scaler.exponents
+        if self._scaler.scales is not None:
+            signs.ravel()[: self.rows] = self._scaler.scales.signs
         updates: dict[int, Any] = {
             worker: partial(
                 SetUpBlock.take_scales,
                 exponents=exponents[:, span],
-                signs=None if self._scales is None else signs[:, span],
-                copies_too=self._copies_scaled,
+                signs=None if self._scaler.scales is None else signs[:, span],
+                copies_too=self._scaler.copies_scaled,
             )
             for worker, span in spans.items()
         }

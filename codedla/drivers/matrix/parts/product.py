@@ -74,7 +74,7 @@ class PartsProduct(CopiesProduct):
             piece, *rest = self._held[worker][place:]
             span = self._span(piece)
             cuts = [(A.parts[number], _overlap(A, number, span)) for number in parts[piece]]
-            exponents = -self._exponents[span] if self._copies_scaled else None
+            exponents = -self._scaler.exponents[span] if self._scaler.copies_scaled else None
             later = {number for other in rest for number in parts[other]}
             return Fetch(place, span.start, cuts, self._form, exponents, later)
 
@@ -87,12 +87,12 @@ class PartsProduct(CopiesProduct):
         super()._send(A, progress)
         pieces = range(self._layout.data_pieces)
         if self._checked:
-            exponents = {piece: (self._exponents[self._span(piece)],) for piece in pieces}
+            exponents = {piece: (self._scaler.exponents[self._span(piece)],) for piece in pieces}
             terms = self._ask(Piece.combination, exponents)
             used = [columns for columns, _ in terms]
             combination = self._added_up(terms)[:, 0]
             del terms  # before the weights take their memory
-            weights = row_weights(self._exponents, self._dtype)
+            weights = row_weights(self._scaler.exponents, self._dtype)
             self._checksum = Checksum(weights, combination, self._dtype)
         else:
             used = self._ask(Piece.used_columns, dict.fromkeys(pieces, ()))

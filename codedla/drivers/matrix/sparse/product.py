@@ -120,15 +120,15 @@ class CopiesProduct(FloatProduct):
         asked = {piece: (index[span],) for piece, span in self._by_piece(index).items()}
         with self._runtime.setting_up():
             rows = stacked(self._ask(Piece.read, asked))
-        return scaled(rows, self._exponents[index]) if self._copies_scaled else rows
+        return scaled(rows, self._scaler.exponents[index]) if self._scaler.copies_scaled else rows
 
     def diagonal(self) -> Array:
         length = min(self.rows, self.columns)
         pieces = [piece for piece, start in enumerate(self._edges[:-1]) if start < length]
         with self._runtime.setting_up():
             found = np.concatenate(self._ask(Piece.diagonal, dict.fromkeys(pieces, ())))
-        if self._copies_scaled:
-            rescale(found, self._exponents[:length], found)
+        if self._scaler.copies_scaled:
+            rescale(found, self._scaler.exponents[:length], found)
         return found
 
     def _as_kept(self, rows: Any) -> Any:
@@ -137,7 +137,7 @@ class CopiesProduct(FloatProduct):
         return np.array(dense("the rows", rows), order="C")
 
     def write_rows(self, index: Array, rows: Operand, logs: Array) -> bool:
-        if not (self.rows and self.columns and self._can_scale(logs)):
+        if not (self.rows and self.columns and self._scaler.can_scale(logs)):
             return False
         index, new = index.copy(), self._as_kept(rows.values)  # a late worker reads them later
         added = len(index) if index[0] >= self.rows else 0
@@ -146,20 +146,20 @@ class CopiesProduct(FloatProduct):
         self.rows += added
         self._edges[-1] += added
         self._note_rows(index, old, new, logs)
-        if self._copies_scaled:
-            new = scaled(new, -self._exponents[index])
+        if self._scaler.copies_scaled:
+            new = scaled(new, -self._scaler.exponents[index])
         self._crew.replan()
         self._crew.store([self._writes(index, new)], "the edit", self._demand)
         return True
 
     def _note_rows(self, index: Array, old: Any, new: Any, logs: Array) -> None:
-        self._retake_norms(index, logs)
+        self._scaler.retake_norms(index, logs)
         if self._sparse:
             self._note_longest(int(np.diff(new.indptr).max()))
         if self._checksum is not None:
             if old is not None:
                 self._checksum.add(index, old, -1)
-            self._checksum.reweigh(index, self._exponents[index])
+            self._checksum.reweigh(index, self._scaler.exponents[index])
             self._checksum.add(index, new, 1)
 
     def _writes(self, index: Array, new: Any) -> dict[int, Update]:
@@ -196,8 +196,8 @@ class SparseProduct(CopiesProduct):
         def keep(worker: int, place: int) -> Keep:
             span = self._span(self._held[worker][place])
             rows = A.values[span].astype(self._dtype, copy=False)
-            if self._copies_scaled:
-                rows = scaled(rows, -self._exponents[span])
+            if self._scaler.copies_scaled:
+                rows = scaled(rows, -self._scaler.exponents[span])
             return Keep(place, span.start, rows)
 
         yield Batch(dict(enumerate(self._new_blocks())), 0.0)
