@@ -51,7 +51,7 @@ def generate(model: Any, tokens: int, each: Callable[[int], object] = int) -> tu
 
 def logit_error(found: Any, expected: Any) -> float:
     if found.sequences.tolist() != expected.sequences.tolist():
-        raise SystemExit("the tokens differ from the plain model's")
+        raise RuntimeError("the tokens differ from the plain model's")
     pairs = zip(found.logits, expected.logits, strict=True)
     return max(float((a - b).abs().max()) for a, b in pairs)
 
@@ -61,8 +61,8 @@ def time_tokens(model: Any, expected: Any, victim: int, times: Times) -> None:
     for name, context in (("calm", contextlib.nullcontext()), ("stopped", stopping(victim))):
         with context:
             output, ms = generate(model, TOKENS)
-        if logit_error(output, expected) > 1e-3:
-            raise SystemExit("the logits are wrong")
+        if (error := logit_error(output, expected)) > 1e-3:
+            raise RuntimeError(f"the logits are off by {error}")
         times[name] += ms
 
 
@@ -168,7 +168,7 @@ def show(name: str, theirs: Times, ours: Times) -> None:
         ratio = at_most(mine / plain, target) if target else f"{mine / plain:.2f}"
         row(name, case, "median" if level == 0.5 else "99th percentile", plain, mine, ratio)
     if max(ours["errors"]) > 1e-3:
-        raise SystemExit(f"with a frozen worker, logits are off by {ours['errors']}")
+        raise RuntimeError(f"with a frozen worker, logits are off by {ours['errors']}")
     print(f"{name}: with a frozen worker, logits are off by {ours['errors']}", file=sys.stderr)
 
 

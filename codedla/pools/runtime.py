@@ -90,6 +90,9 @@ class Crew(Protocol):
     def replan(self) -> None:
         """Forget the collectors and the forms of the pieces that `repeat` has kept."""
 
+    def expects_late(self) -> bool:
+        """Say whether recent rounds suggest that a worker will be late. A team always says no."""
+
     def dead(self) -> set[int]: ...
 
     def death_error(self) -> WorkerError:

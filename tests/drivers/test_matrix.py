@@ -1,6 +1,7 @@
 import gc
 import itertools
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -137,6 +138,21 @@ def test_a_noisy_set_is_repeated_in_double_precision(pool):
             assert y.dtype == np.float32
             assert product._needed_double == double
             assert_product(y, A, x)
+
+
+def test_one_matrix_spares_the_others_a_repeat(pool):
+    A, x = normal((70, 2000), "f4"), normal(2000, "f4")
+    with (
+        CodedMatrix(pool, A, stragglers=3, pieces=1) as first,
+        CodedMatrix(pool, A, stragglers=3, pieces=1) as second,
+        silent(pool, (0, 1, 2)),
+    ):
+        first @ x
+        product = second._products[0]
+        with mock.patch.object(product, "_finish", wraps=product._finish) as finish:
+            assert_product(second @ x, A, x)
+        assert product._needed_double
+        assert finish.call_count == 1
 
 
 @pytest.mark.parametrize("code", [*FLOAT_CODES, "exact"])

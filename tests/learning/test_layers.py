@@ -52,6 +52,17 @@ def test_any_batch_whoever_is_silent(pool, shape):
     model(x).sum().backward()
 
 
+def test_decoding_adds_no_rounding():
+    layer, x = nn.Linear(500, 300, bias=False), torch.randn(8, 500)
+    true = x.double() @ layer.weight.double().T
+    with LocalPool(4) as pool, torch.no_grad():
+        for lost in range(3):  # the last holds only parity
+            coded = code_linear_layers(pool, layer, pieces=1)
+            with silent(pool, [lost]):
+                error = (coded(x) - true).norm()
+            assert error <= 1.01 * (true.float() - true).norm()
+
+
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_layers_with_one_input_share_a_round_but_never_a_stale_product(pool, mode):
     model = Branches()

@@ -59,7 +59,7 @@ class ProductCollector(Collector):
         self.gain = 1.0  # the largest of the plans'
         self.too_noisy = False
         self.staged: Staged | None = None  # kept for planned rounds, whose replies stay in place
-        self._mixed = False
+        self.mixed = False  # whether some plan decodes, and does not just copy
         self._noisy: set[int] = set()
         # A plan takes as long as many replies. So after one has failed, the code's watcher says
         # when the next may succeed; and after one of too much gain, it waits for some more.
@@ -76,7 +76,7 @@ class ProductCollector(Collector):
     @cached_property
     def plain_pieces(self) -> list[Array] | None:
         """After the round: the data pieces in order, if all have arrived as they are."""
-        if not self.complete or self._mixed:
+        if not self.complete or self.mixed:
             return None
         copy_of, k = self._decoder.codec.copy_of, self._decoder.layout.code.k
         by_place = ({copy_of[index]: value for index, value in b.items()} for b in self.blocks)
@@ -123,7 +123,7 @@ class ProductCollector(Collector):
             self.plans[codeword] = plan
             self._noisy.discard(codeword)
             self.gain = max(self.gain, plan.gain)
-            self._mixed |= len(plan.wanted) > 0
+            self.mixed |= len(plan.wanted) > 0
         else:
             self._retry[codeword] = len(blocks) + len(blocks) // _RETRY_SHARE
             if plan.gain <= self._fallback:

@@ -87,6 +87,7 @@ class CodedMatrix(Adaptive, Editable):
     """
 
     _suits_teams = True
+    _amplifies = True  # see `Assignment`
 
     def __init__(
         self,
@@ -231,8 +232,9 @@ class CodedMatrix(Adaptive, Editable):
         sides = [source]
         if self._adjoint_too and not choice.transposes:
             sides.append(source.transposed())
+        terms = choice.code, plan, self._check, self._amplifies
         self._products = [
-            choice.kind(Assignment(self._runtime, crew, choice.code, plan, self._check), each)
+            choice.kind(Assignment(self._runtime, crew, *terms), each)
             for each in sides
             for crew in [choice.crew or self._new_crew()]
         ]

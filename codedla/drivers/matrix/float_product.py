@@ -92,7 +92,9 @@ class FloatProduct(Product):
         self._all_parity = self._codec.parity == self._codec.n
         self._always_double = bool(demand.errors) or self._all_parity
         self._needed_double = False  # in the last round, and so probably in the next
-        self._limits = limit, max(1.0, accuracy.gain_limit(np.float32, self._roundings))
+        self._decodes_need_double = bool(self._codec.parity)  # the last did, or none is known
+        single = accuracy.gain_limit(np.float32, self._roundings) if assignment.amplify else 1.0
+        self._limits = limit, max(1.0, single)
         self._noise = _FAULT_MARGIN * self._roundings / 2 * accuracy.roundoff(np.float64)
         self._dtypes: dict[np.dtype[Any], _Dtypes] = {}  # by the vector's
         self._checked = bool(assignment.check) and not demand.errors  # which has its own test
@@ -136,8 +138,8 @@ class FloatProduct(Product):
             dtypes = self._dtypes[x.dtype] = _Dtypes.of(self._dtype, x.dtype)
         if not (self.rows and x.size):
             return np.zeros((self.rows, x.shape[1]), dtypes.result), 0.0
-        double = self._always_double or self._needed_double
-        request, more = self._scaler.request(x, dtypes.double if double else dtypes.result)
+        dtype = dtypes.double if self._foresees_double() else dtypes.result
+        request, more = self._scaler.request(x, dtype)
         call = _Call(x, request, more, dtypes)
         finish, due = partial(self._finish, call), time.monotonic() + deadline
         order, new = self._order(request), partial(self._collector, request, due)
@@ -151,6 +153,12 @@ class FloatProduct(Product):
             return outcome, 0.0
         assert outcome is not None
         return outcome if isinstance(outcome, Guess) else (self._corrected(call, outcome), 0.0)
+
+    def _foresees_double(self) -> bool:
+        """Say whether a round in single precision would probably have to be repeated."""
+        if self._always_double or self._needed_double:
+            return True
+        return self._decodes_need_double and self._crew.expects_late()
 
     def multiply_carefully(self, x: Array) -> Array:
         if self._scaler.scales is None or self._always_double:  # it mixes no rows, or always does
@@ -212,6 +220,8 @@ class FloatProduct(Product):
             return None
         if self._runtime.peers is None:  # a team's other ranks would not hear of it
             self._needed_double = collector.gain > self._limits[1]
+            if collector.mixed:
+                self._decodes_need_double = self._needed_double
         y, error = self._decode(call, collector)
         if error:
             return Guess(y, error)

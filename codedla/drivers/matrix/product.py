@@ -28,6 +28,7 @@ class Assignment(NamedTuple):
     code: str
     demand: Demand
     check: bool | str = False
+    amplify: bool = True  # whether a decode may amplify single precision's rounding at all
 
 
 class Batch(NamedTuple):
@@ -39,7 +40,7 @@ class Product(Stored):
     """Computes ``A @ x``. The constructor only checks and plans; `store` sends."""
 
     def __init__(self, assignment: Assignment, A: Any, nbytes: float) -> None:
-        self._runtime, self._crew, code, demand, _ = assignment
+        self._runtime, self._crew, code, demand, *_ = assignment
         self._demand = demand
         self.rows, self.columns = A.shape
         share_bytes = nbytes / demand.workers

@@ -130,6 +130,9 @@ class TeamCrew:
     def replan(self) -> None:
         self._habits.tables.clear()
 
+    def expects_late(self) -> bool:
+        return False  # the ranks' suspects differ, and their requests must not
+
     def dead(self) -> set[int]:
         return set(self._member.dead)
 

@@ -59,6 +59,9 @@ class Rounds:
     def last_seconds(self) -> float:
         return self._history.last_seconds
 
+    def expects_late(self, workers: list[int]) -> bool:
+        return self._history.stormy or not self._history.suspects.isdisjoint(workers)
+
     def run(self, roster: Roster, request: Any, collector: Collector, again: bool = False) -> None:
         with self._root.call() as serial:
             self._complete(roster, self._begin(roster, serial, request, collector, again), again)

@@ -90,6 +90,9 @@ class RootCrew:
             if self.roster.key in self._root.plans:
                 self._root.plans.pop(self.roster.key).close()
 
+    def expects_late(self) -> bool:
+        return self._rounds.expects_late(self.addresses)
+
     def dead(self) -> set[int]:
         return self._numbers(self._root.members.dead) if self._root.members.dead else set()
 

@@ -9,11 +9,10 @@ import torch
 from torch import nn
 
 from codedla import _checks
-from codedla.drivers.matrix.driver import CodedMatrix
 from codedla.pools import runtime
 from codedla.pools.pool import Pool
 from codedla.torch.layers.forward import CodedForward, as_array
-from codedla.torch.layers.products import Products
+from codedla.torch.layers.products import LayerMatrix, Products
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _CONV1D = "transformers.pytorch_utils", "Conv1D.forward"
@@ -59,7 +58,7 @@ def code_linear_layers(
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     min_size = _checks.integer("min_size", min_size, 0)
     _check_layers(model, min_size)
-    products = Products(partial(CodedMatrix, pool, stragglers=stragglers, **options))
+    products = Products(partial(LayerMatrix, pool, stragglers=stragglers, **options))
     numbers: dict[tuple[int, bool], int] = {}  # so that tied layers share a matrix
     with torch.inference_mode(False):  # whose tensors would not count their changes
         coded = copy.deepcopy(model).eval()

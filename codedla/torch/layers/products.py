@@ -15,6 +15,12 @@ from codedla._checks import Array
 from codedla.drivers.matrix.driver import CodedMatrix
 
 
+class LayerMatrix(CodedMatrix):
+    """Later layers amplify a product's rounding, so a decode must add none."""
+
+    _amplifies = False
+
+
 class _Stack(NamedTuple):
     matrix: CodedMatrix
     rows: dict[int, slice]  # by weight
