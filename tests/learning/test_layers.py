@@ -57,7 +57,7 @@ def test_decoding_adds_no_rounding():
     true = x.double() @ layer.weight.double().T
     with LocalPool(4) as pool, torch.no_grad():
         for lost in range(3):  # the last holds only parity
-            coded = code_linear_layers(pool, layer, pieces=1)
+            coded = code_linear_layers(pool, layer)
             with silent(pool, [lost]):
                 error = (coded(x) - true).norm()
             assert error <= 1.01 * (true.float() - true).norm()

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -19,7 +19,7 @@ _CONV1D = "transformers.pytorch_utils", "Conv1D.forward"
 
 
 def code_linear_layers(
-    pool: Pool, model: _Model, *, stragglers: int = 1, min_size: int = 65536, **options: Any
+    pool: Pool, model: _Model, *, stragglers: int = 1, min_size: int = 65536
 ) -> _Model:
     """Return a copy of ``model`` for inference, whose large linear layers are coded matrices.
 
@@ -36,8 +36,6 @@ def code_linear_layers(
         How many workers may never answer.
     min_size : int
         Layers with fewer weights stay in the caller.
-    **options
-        For each `CodedMatrix`, such as ``code`` or ``slow_nodes``.
 
     Returns
     -------
@@ -58,7 +56,7 @@ def code_linear_layers(
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     min_size = _checks.integer("min_size", min_size, 0)
     _check_layers(model, min_size)
-    products = Products(partial(LayerMatrix, pool, stragglers=stragglers, **options))
+    products = Products(partial(LayerMatrix, pool, stragglers=stragglers))
     numbers: dict[tuple[int, bool], int] = {}  # so that tied layers share a matrix
     with torch.inference_mode(False):  # whose tensors would not count their changes
         coded = copy.deepcopy(model).eval()
